@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::guarded::{GUARDED, Operation, Resource};
-use crate::support::kafka::{KAFKA_3_9, Kafka};
+use crate::support::kafka::Kafka;
 use crate::support::outcome::Outcome;
 use crate::support::process::Process;
 use crate::support::raw::{Raw, commit};
@@ -53,10 +53,14 @@ fn commits_outside_the_log_or_near_its_start_are_found() {
     assert_commits_are_placed(&GUARDED.kafka);
 }
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_same_on_kafka_3_9() {
-    assert_commits_are_placed(&KAFKA_3_9);
+mod matrix {
+    use crate::support::kafka::KAFKA_3_9;
+
+    #[test]
+    #[ignore = "needs Kafka 3.9: run scripts/test --all"]
+    fn the_same_on_kafka_3_9() {
+        super::assert_commits_are_placed(&KAFKA_3_9);
+    }
 }
 
 #[test]

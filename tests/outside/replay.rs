@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::command_line::assert_refused;
 use crate::support::guarded::{GUARDED, Operation, Resource};
-use crate::support::kafka::{KAFKA_3_9, Kafka, consumer};
+use crate::support::kafka::{Kafka, consumer};
 use crate::support::offsetwatch::{Offsetwatch, command};
 use crate::support::outcome::{Outcome, Saved};
 use crate::support::process::Process;
@@ -110,10 +110,14 @@ fn committed_records_are_copied_whole_from_every_codec() {
         .for_each(|codec| assert_transactions_are_replayed(&GUARDED.kafka, codec));
 }
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_same_on_kafka_3_9() {
-    assert_transactions_are_replayed(&KAFKA_3_9, "zstd");
+mod matrix {
+    use crate::support::kafka::KAFKA_3_9;
+
+    #[test]
+    #[ignore = "needs Kafka 3.9: run scripts/test --all"]
+    fn the_same_on_kafka_3_9() {
+        super::assert_transactions_are_replayed(&KAFKA_3_9, "zstd");
+    }
 }
 
 #[test]

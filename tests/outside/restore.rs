@@ -8,7 +8,7 @@ use crate::check::group_at;
 use crate::command_line::assert_refused;
 use crate::for_clients;
 use crate::support::guarded::{GUARDED, Operation, Resource};
-use crate::support::kafka::{KAFKA_3_9, Kafka, consumer};
+use crate::support::kafka::{Kafka, consumer};
 use crate::support::offsetwatch::command;
 use crate::support::outcome::Outcome;
 use crate::support::process::Process;
@@ -78,10 +78,14 @@ fn a_plan_is_shown_then_committed_and_can_be_undone() {
     assert_shown_committed_and_undone(&GUARDED.kafka);
 }
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_same_on_kafka_3_9() {
-    assert_shown_committed_and_undone(&KAFKA_3_9);
+mod matrix {
+    use crate::support::kafka::KAFKA_3_9;
+
+    #[test]
+    #[ignore = "needs Kafka 3.9: run scripts/test --all"]
+    fn the_same_on_kafka_3_9() {
+        super::assert_shown_committed_and_undone(&KAFKA_3_9);
+    }
 }
 
 #[test]
