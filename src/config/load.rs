@@ -31,12 +31,13 @@ impl Override {
     }
 }
 
-/// Later overrides win over earlier ones, and all of them over the environment.
+/// The command line wins over the environment, and must not contradict itself.
 pub fn load(
     file: Option<&Path>,
     environment: impl IntoIterator<Item = (OsString, OsString)>,
     command_line: Vec<Override>,
 ) -> Result<Config, ConfigError> {
+    refuse_repeats(&command_line)?;
     let overrides: Vec<Override> = environment.into_iter().filter_map(from_variable).chain(command_line).collect();
     let file_name = file.map_or_else(String::new, |path| path.display().to_string());
     let text = file.map(read_text).transpose()?.unwrap_or_default();
@@ -64,6 +65,19 @@ pub fn load(
         };
         ConfigError(format!("{key} (from {origin}): {}", value_problem(error.inner())))
     })
+}
+
+/// Either value may be the one that was meant, or both. Neither is shown, as it may be a secret.
+fn refuse_repeats(command_line: &[Override]) -> Result<(), ConfigError> {
+    for (index, Override { key, value, origin }) in command_line.iter().enumerate() {
+        if let Some(later) = command_line[index + 1..].iter().find(|later| later.key == *key && later.value != *value) {
+            return Err(ConfigError(format!(
+                "{key} is given twice, by {origin} and by {}; give it once, with commas between the items of a list",
+                later.origin
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn from_variable((name, value): (OsString, OsString)) -> Option<Override> {

@@ -17,7 +17,7 @@ fn the_command_line_wins_over_the_environment_which_wins_over_the_file() {
     let file = "instance = 'file'\n[detect]\nloss_open_for = '1d'\ncommit_failing_after = '1s'";
     let environment =
         [("OFFSETWATCH__INSTANCE", "variable"), ("OFFSETWATCH__DETECT__COMMIT_FAILING_AFTER", "2m"), ("HOME", "/")];
-    let settings = load_all(file, &environment, &["instance=first", "instance=007"]).unwrap().engine().unwrap();
+    let settings = load_all(file, &environment, &["instance=007", "instance=007"]).unwrap().engine().unwrap();
     assert_eq!(
         (&*settings.instance, settings.commit_failing_after.as_secs(), settings.loss_open_for.as_secs()),
         ("007", 120, 86_400)

@@ -21,6 +21,8 @@ pub fn assert_refused(arguments: &str, status: i32, named: &[&str]) -> String {
 #[test]
 fn bad_settings_are_named() {
     assert_refused("run", 2, &["--bootstrap", "--route"]);
+    assert_refused("run --set proxy.routes=1=a:1 --set proxy.routes=2=b:1", 2, &["proxy.routes is given twice"]);
+    assert_refused("hub --bootstrap a:1 --set hub.bootstrap=b:1", 2, &["twice, by --set and by --bootstrap"]);
     assert_refused("run --bootstrap kafka", 2, &["--bootstrap", "`kafka` is not HOST:PORT"]);
     assert_refused("run --bootstrap k:1 --route 2=k:1", 2, &["different modes"]);
     assert_refused("run --route 2=k:1 --advertise proxy", 2, &["--advertise", "only for gateway mode"]);
