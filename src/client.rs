@@ -19,6 +19,7 @@ mod records;
 mod routing;
 mod sasl;
 mod settings;
+mod throttle;
 mod writer;
 
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 package lab;
 
+import java.util.Arrays;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -56,6 +57,7 @@ final class Producer implements AutoCloseable {
             case "send" -> send(command.number(1), command.number(2), VALUE_BYTES);
             case "send-varied" ->
                 Records.sendVaried(producer, new TopicPartition(topic, command.number(1)), command.number(2));
+            case "send-echo" -> sendEcho(command.number(1), command.number(2), command.number(3));
             case "begin" -> begin();
             case "offsets" ->
                 addOffset(command.text(1), new TopicPartition(command.text(2), command.number(3)), command.offset(4));
@@ -77,6 +79,15 @@ final class Producer implements AutoCloseable {
         }
         producer.flush();
         if (outcome.isDone()) outcome.get();
+    }
+
+    /** One record, which only a codec that looks back far enough can pack to half its size. */
+    private void sendEcho(int partition, int bytes, int gap) throws ExecutionException, InterruptedException {
+        var value = new byte[bytes + gap + bytes];
+        ThreadLocalRandom.current().nextBytes(value);
+        Arrays.fill(value, bytes, bytes + gap, (byte) 0);
+        System.arraycopy(value, 0, value, bytes + gap, bytes);
+        producer.send(new ProducerRecord<>(topic, partition, null, value)).get();
     }
 
     private void begin() {

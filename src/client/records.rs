@@ -3,7 +3,7 @@
 //! kafka-protocol's reader does not serve: it unpacks a whole batch without a limit, allocates from its
 //! counts, fails on the partial batch that ends most replies, and merges headers that share a key.
 
-mod decompress;
+mod codec;
 mod encode;
 #[cfg(test)]
 mod tests;
@@ -11,6 +11,7 @@ mod tests;
 use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
+use codec::Codec;
 pub use encode::{Sequence, encode};
 
 use crate::wire::array_at;
@@ -40,7 +41,8 @@ pub struct Record {
     pub timestamp: i64,
     pub key: Option<Bytes>,
     pub value: Option<Bytes>,
-    pub was_compressed: bool,
+    /// That of the batch which it came in, or is to go in.
+    pub codec: Codec,
     header_count: i64,
     /// As on the wire, where they take far less room than a list would.
     headers: Bytes,
@@ -64,8 +66,9 @@ impl Batch {
         if crc32c::crc32c(&self.bytes[ATTRIBUTES_AT..]) != u32::from_be_bytes(array_at(&self.bytes, CHECKSUM_AT)) {
             return Err(io::Error::other("its checksum is wrong"));
         }
-        let mut input = BufReader::new(decompress::reader(self.attributes() & CODEC, &self.bytes[HEADER_LEN..])?);
-        Ok((0..i32::from_be_bytes(array_at(&self.bytes, COUNT_AT))).map(move |_| self.read_record(&mut input)))
+        let codec = Codec::from_id(self.attributes() & CODEC)?;
+        let mut input = BufReader::new(codec.reader(&self.bytes[HEADER_LEN..])?);
+        Ok((0..i32::from_be_bytes(array_at(&self.bytes, COUNT_AT))).map(move |_| self.read_record(&mut input, codec)))
     }
 
     /// Whether its time is when the broker took it, rather than what the producer said.
@@ -77,7 +80,7 @@ impl Batch {
         u16::from_be_bytes(array_at(&self.bytes, ATTRIBUTES_AT))
     }
 
-    fn read_record(&self, input: &mut impl Read) -> io::Result<Record> {
+    fn read_record(&self, input: &mut impl Read, codec: Codec) -> io::Result<Record> {
         let length = usize::try_from(varint(input)?).ok().filter(|&length| length <= MAX_RECORD_BYTES);
         let too_large = || io::Error::other(format!("a record is larger than {MAX_RECORD_BYTES} bytes"));
         let mut body = vec![0; length.ok_or_else(too_large)?];
@@ -95,7 +98,7 @@ impl Batch {
             },
             key: key.map(|key| body.slice_ref(key)),
             value: value.map(|value| body.slice_ref(value)),
-            was_compressed: self.attributes() & CODEC != 0,
+            codec,
             header_count,
             headers: body.slice_ref(rest),
         };
@@ -111,7 +114,7 @@ impl Record {
             timestamp: at.as_millisecond(),
             key: Some(key),
             value: Some(value),
-            was_compressed: true,
+            codec: Codec::Gzip,
             ..Self::default()
         }
     }

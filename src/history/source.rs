@@ -122,12 +122,7 @@ impl Source {
         Ok(latest)
     }
 
-    /// An incident as it last stood, by its id or the start of it.
-    pub fn incident(&self, id: &str) -> Result<Arc<Incident>, Error> {
-        self.find(&self.latest(Reach::Incidents)?, id)
-    }
-
-    /// As [`Self::incident`], among what has been read already.
+    /// An incident among what has been read, by its id or the start of it.
     pub fn find(&self, latest: &Latest, id: &str) -> Result<Arc<Incident>, Error> {
         let id = id.trim();
         if let Some((_, incident)) = latest.incident(id) {

@@ -11,6 +11,7 @@ pub const KEYS: [&str; 3] = ["cleanup.policy", "retention.ms", "retention.bytes"
 pub struct Retention {
     /// Whether old records are deleted at all. Otherwise the topic is only compacted.
     pub deletes: bool,
+    pub compacts: bool,
     pub after: Option<Duration>,
     /// For each partition.
     pub beyond_bytes: Option<u64>,
@@ -18,11 +19,13 @@ pub struct Retention {
 
 impl Retention {
     pub fn of(config: &Config) -> Option<Self> {
-        let deletes = config.get::<String>("cleanup.policy")?.contains("delete");
+        let policy = config.get::<String>("cleanup.policy")?;
+        let deletes = policy.contains("delete");
         // A negative value means no limit.
         let limit = |key| config.get::<u64>(key).filter(|_| deletes);
         Some(Self {
             deletes,
+            compacts: policy.contains("compact"),
             after: limit("retention.ms").map(Duration::from_millis),
             beyond_bytes: limit("retention.bytes"),
         })

@@ -22,7 +22,7 @@ pub fn advice_parts(advice: &str) -> impl Iterator<Item = Advice<'_>> {
     })
 }
 
-/// `replay` takes one incident. This runs it for all of the event whose advice has the same command as `incident`.
+/// Runs `replay` for all of the event whose advice has the same command as `incident`.
 pub fn replay_all(incident: &Incident, event: &[Arc<Incident>]) -> Option<(String, String)> {
     let flags_of = |i: &Incident| {
         let start = format!("{REPLAY} {} ", quoted(&i.id));

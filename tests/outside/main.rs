@@ -39,6 +39,7 @@ mod real_losses;
 mod record_times;
 mod recovery_failover;
 mod replay;
+mod replay_copies;
 mod replay_interrupted;
 mod replay_loop;
 mod reports;

@@ -46,16 +46,18 @@ fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// `target` holds the records of `range` once each and in order, with their origin added. Gives their number.
+/// `target` holds the records of `range` once each and in order, with their origin and old time added. Gives their number.
 #[track_caller]
 pub fn assert_copied(kafka: &Kafka, source: &str, range: Range<i64>, target: &str) -> usize {
     let with_origin = |(offset, record): (i64, String)| {
-        let origin = [("topic", source), ("partition", "0"), ("offset", &offset.to_string())]
+        let (time, record) = record.split_once(':').unwrap();
+        let origin = [("topic", source), ("partition", "0"), ("offset", &offset.to_string()), ("timestamp", time)]
             .map(|(name, value)| format!("offsetwatch.source.{name}={}", hex(value)));
         format!("{record}{}{}", if record.ends_with(':') { "" } else { "," }, origin.join(","))
     };
+    let without_time = |(_, record): (i64, String)| record.split_once(':').unwrap().1.to_owned();
     let expected = Vec::from_iter(kafka.records(source, 0, range).into_iter().map(with_origin));
-    let copied = Vec::from_iter(kafka.records(target, 0, 0..i64::MAX).into_iter().map(|(_, record)| record));
+    let copied = Vec::from_iter(kafka.records(target, 0, 0..i64::MAX).into_iter().map(without_time));
     assert_eq!(copied.iter().zip(&expected).find(|(copy, original)| copy != original), None);
     assert_eq!(copied.len(), expected.len());
     copied.len()
@@ -222,9 +224,40 @@ fn an_incident_is_replayed_from_a_killed_proxys_folder_or_log() {
 }
 
 #[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn every_incident_that_is_named_is_delivered_and_no_record_twice() {
+    let kafka = &GUARDED.kafka;
+    let ((first, group), (second, other_group), target) =
+        (kafka.overtaken_group(), kafka.overtaken_group(), kafka.topic(1, 0));
+    kafka.admin(&format!("set-committed {other_group} {first} 0 100"));
+    let proxy = Offsetwatch::gateway(&kafka.bootstrap(), "");
+    let losses = [(&first, &group), (&second, &group), (&first, &other_group)].map(|(topic, group)| {
+        kafka.admin(&format!("set-committed {group} {topic} 0 100"));
+        let mut reader = consumer("librdkafka", &proxy.address, topic, &format!("group={group} reset=latest"));
+        let loss = proxy
+            .await_incident(json!({"group": group, "topic": topic, "damage": {"skipped": {"from": 400, "to": 1000}}}));
+        reader.close();
+        format!("--incident {}", loss["id"].as_str().unwrap())
+    });
+    let arguments =
+        format!("replay --bootstrap {} --url {} {} --execute", kafka.bootstrap(), proxy.admin, losses.join(" "));
+    let replay = Replay { arguments, state_home: TempDir::new().unwrap() };
+    replay.run("--resume-from 500").expect(2, &["--resume-from", "one range"]);
+    for total in ["1200 records", "0 records"] {
+        replay.run(&format!("--to-topic {target} --execute")).expect(0, &[&format!("In all, {total} from 2 ranges")]);
+        let copies = kafka.records(&target, 0, 0..i64::MAX);
+        let from = |topic| copies.iter().filter(|(_, copy)| copy.contains(&format!("topic={},", hex(topic)))).count();
+        assert_eq!([from(&first), from(&second), copies.len()], [600, 600, 1200]);
+    }
+}
+
+#[test]
 fn a_senseless_range_or_target_is_named() {
     let replay = format!("replay --bootstrap {} --topic a --partition 0 --from 5", free_address());
     assert_refused(&format!("{replay} --to 5"), 2, &["--to must be above --from"]);
     assert_refused(&format!("{replay} --to 9 --to-topic a"), 2, &["--to-topic", "twice"]);
     assert_refused(&format!("{replay} --to 9 --resume-from 4"), 2, &["--resume-from 4"]);
+    for repeated in ["--from 6", "--partition 1", "--topic b", "--to-topic b --to-topic c"] {
+        Outcome::of(&format!("{replay} --to 9 {repeated}")).expect(2, &["cannot be used multiple times"]);
+    }
 }

@@ -37,7 +37,9 @@ impl Held {
         let process = self.replay.start(&format!("{} {more}", self.flags()));
         eventually(|| {
             let files = self.replay.state_home.path().join("offsetwatch").read_dir().into_iter().flatten().flatten();
-            let noted = files.filter_map(|file| std::fs::read_to_string(file.path()).ok()?.trim().parse().ok()).next();
+            let noted = files
+                .filter_map(|file| std::fs::read_to_string(file.path()).ok()?.split(' ').next()?.parse().ok())
+                .next();
             ensure(noted == Some(self.end - 100), || format!("it is at {noted:?}"))
         });
         process

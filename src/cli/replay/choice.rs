@@ -1,4 +1,4 @@
-//! Which records to replay: those that an incident skipped, or a range of offsets.
+//! Which records to replay: those that incidents skipped, or a range of offsets.
 
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
@@ -8,6 +8,7 @@ use crate::cli::source::SourceArgs;
 use crate::client::TopicPartition;
 use crate::config::ConfigError;
 use crate::engine::Incident;
+use crate::history::Reach;
 use crate::model::{Name, TopicId};
 use crate::recovery::replay::Wanted;
 use crate::recovery::tell;
@@ -16,9 +17,9 @@ const RANGE: &str = "A range of offsets, instead of an incident";
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// The incident whose skipped range to deliver; the start of its id is enough
+    /// The incident whose skipped range to deliver; the start of its id is enough; may be repeated
     #[arg(long, value_name = "ID")]
-    incident: Option<String>,
+    incident: Vec<String>,
     #[command(flatten)]
     source: SourceArgs,
     #[command(flatten)]
@@ -49,9 +50,12 @@ struct GivenRange {
 }
 
 impl Choice {
-    pub fn wanted(self) -> Result<Wanted, Failure> {
-        if let Some(id) = self.incident {
-            return skipped_in(&*self.source.open()?.incident(&id)?).map_err(Failure::at_run_time);
+    pub fn wanted(self) -> Result<Vec<Wanted>, Failure> {
+        if !self.incident.is_empty() {
+            let source = self.source.open()?;
+            let latest = source.latest(Reach::Incidents)?;
+            let skipped = |id: &String| skipped_in(&*source.find(&latest, id)?).map_err(Failure::at_run_time);
+            return self.incident.iter().map(skipped).collect::<Result<_, _>>().map(Wanted::merged);
         }
         let GivenRange {
             topic: Some(topic),
@@ -64,12 +68,12 @@ impl Choice {
         else {
             return Err(ConfigError::new("give --incident ID, or all of --topic, --partition, --from and --to").into());
         };
-        Ok(Wanted {
+        Ok(vec![Wanted {
             partition: TopicPartition::new(&topic, partition),
             range: from..to,
             cluster_id: cluster_id.map(Name::from),
             topic_id,
-        })
+        }])
     }
 }
 

@@ -1,16 +1,12 @@
 //! Writes records as one batch.
 
-use std::io::{self, Write};
+use std::io;
 
 use bytes::{BufMut, Bytes};
-use flate2::Compression;
-use flate2::write::GzEncoder;
 
-use super::{ATTRIBUTES_AT, CHECKSUM_AT, HEADER_LEN, Record};
+use super::{ATTRIBUTES_AT, CHECKSUM_AT, Codec, HEADER_LEN, Record};
 
 const MAGIC: u8 = 2;
-/// The one codec that every client library reads.
-const GZIP: u16 = 1;
 const LENGTH_AT: usize = 8;
 
 /// What lets the broker recognise a batch that it has already stored.
@@ -21,19 +17,20 @@ pub struct Sequence {
     pub next: i32,
 }
 
-/// Records that were compressed are compressed again, since they might not fit the topic otherwise.
+/// Records are packed as they came: their readers know that codec, and in another they might not fit the topic.
 pub fn encode(records: &[Record], sequence: Sequence) -> io::Result<Bytes> {
-    let is_compressed = records.iter().any(|record| record.was_compressed);
+    let codec = records.iter().map(|record| record.codec).find(|codec| *codec != Codec::None).unwrap_or_default();
     let first_timestamp = records.first().map_or(-1, |record| record.timestamp);
     let count = i32::try_from(records.len()).map_err(io::Error::other)?;
+    let packed = codec.pack(write_records(records, first_timestamp))?;
 
-    let mut batch = Vec::with_capacity(HEADER_LEN + records.iter().map(Record::size).sum::<usize>());
+    let mut batch = Vec::with_capacity(HEADER_LEN + packed.len());
     batch.put_i64(0); // base offset
     batch.put_i32(0); // length, set below
     batch.put_i32(-1); // leader epoch
     batch.put_u8(MAGIC);
     batch.put_u32(0); // checksum, set below
-    batch.put_u16(if is_compressed { GZIP } else { 0 });
+    batch.put_u16(codec.id());
     batch.put_i32(count - 1); // last offset delta
     batch.put_i64(first_timestamp);
     batch.put_i64(records.iter().map(|record| record.timestamp).max().unwrap_or(-1));
@@ -41,13 +38,7 @@ pub fn encode(records: &[Record], sequence: Sequence) -> io::Result<Bytes> {
     batch.put_i16(sequence.producer_epoch);
     batch.put_i32(sequence.next);
     batch.put_i32(count);
-    if is_compressed {
-        let mut packer = io::BufWriter::new(GzEncoder::new(&mut batch, Compression::fast()));
-        write_records(&mut packer, records, first_timestamp)?;
-        packer.into_inner()?.finish()?;
-    } else {
-        write_records(&mut batch, records, first_timestamp)?;
-    }
+    batch.put_slice(&packed);
 
     let length = i32::try_from(batch.len() - LENGTH_AT - 4).map_err(io::Error::other)?;
     let checksum = crc32c::crc32c(&batch[ATTRIBUTES_AT..]);
@@ -56,8 +47,8 @@ pub fn encode(records: &[Record], sequence: Sequence) -> io::Result<Bytes> {
     Ok(batch.into())
 }
 
-fn write_records(out: &mut impl Write, records: &[Record], first_timestamp: i64) -> io::Result<()> {
-    let (mut length, mut body) = (Vec::new(), Vec::new());
+fn write_records(records: &[Record], first_timestamp: i64) -> Vec<u8> {
+    let (mut out, mut body) = (Vec::with_capacity(records.iter().map(Record::size).sum()), Vec::new());
     for (offset_delta, record) in (0..).zip(records) {
         body.put_u8(0); // attributes
         put_varint(&mut body, record.timestamp.wrapping_sub(first_timestamp));
@@ -66,13 +57,10 @@ fn write_records(out: &mut impl Write, records: &[Record], first_timestamp: i64)
         put_sized(&mut body, record.value.as_deref());
         put_varint(&mut body, record.header_count);
         body.put_slice(&record.headers);
-        put_varint(&mut length, body.len() as i64);
-        for part in [&mut length, &mut body] {
-            out.write_all(part)?;
-            part.clear();
-        }
+        put_sized(&mut out, Some(&body));
+        body.clear();
     }
-    Ok(())
+    out
 }
 
 pub fn put_sized(out: &mut Vec<u8>, bytes: Option<&[u8]>) {

@@ -29,8 +29,8 @@ fn with_true_checksum(mut batch: Vec<u8>) -> Vec<u8> {
 
 proptest! {
     #[test]
-    fn what_is_written_is_read_back(mut records in records(), is_compressed: bool) {
-        records.iter_mut().for_each(|record| record.was_compressed = is_compressed);
+    fn what_is_written_is_read_back(mut records in records(), codec in 0..5_u16) {
+        records.iter_mut().for_each(|record| record.codec = Codec::from_id(codec).unwrap());
         prop_assert_eq!(read(encode(&records, Sequence::default()).unwrap()).unwrap(), records);
     }
 

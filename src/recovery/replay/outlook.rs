@@ -1,4 +1,4 @@
-//! Says how long a range will stay in the log, and what else could make its replay differ from the original.
+//! Says how long a range will stay in the log, and how long its copies will in theirs.
 
 use std::time::Duration;
 
@@ -11,12 +11,11 @@ use crate::recovery::retention::{self, Retention};
 use crate::recovery::tell;
 use crate::report::words::roughly;
 
-const TIMESTAMP_TYPE: &str = "message.timestamp.type";
-
 impl Replay {
     pub(super) async fn tell_outlook(&mut self, log: Bounds) -> Result<(), Error> {
         // This also shows, before anything is written, whether we may read the topic.
-        let first = self.reader.fetch(self.left.start).await?.batches.first().map(|batch| batch.header.max_timestamp);
+        let fetched = self.reader.fetch_one_batch(self.left.start).await?;
+        let first = fetched.batches.first().map(|batch| batch.header.max_timestamp);
         let written = first.filter(|&millis| millis >= 0).and_then(|millis| Timestamp::from_millisecond(millis).ok());
         let age =
             written.map(|written| Duration::try_from(Timestamp::now().duration_since(written)).unwrap_or_default());
@@ -32,27 +31,17 @@ impl Replay {
                 log.last_stable
             ));
         }
-        let Some(target) = self.target.as_ref().map(|target| &target.topic) else { return Ok(()) };
-        // Without the ACL for it, these two warnings are all that is lost.
-        let config = self.config(target).await.unwrap_or_default();
-        if config.get::<String>(TIMESTAMP_TYPE).is_some_and(|kind| kind == "LogAppendTime") {
-            tell(&format!("{target} has {TIMESTAMP_TYPE}=LogAppendTime, so the records will not keep their times."));
-        } else if Retention::of(&config)
-            .and_then(|retention| retention.after)
-            .zip(age)
-            .is_some_and(|(kept, age)| kept < age)
-        {
-            tell(&format!(
-                "The records keep their times and are older than the retention.ms of {target}, \
-                 which may delete them at once."
-            ));
+        if let Some(topic) = self.target.as_ref().map(|target| target.partition.topic.clone()) {
+            // Copies are dated at their delivery, so without the ACL for this only the forecast is lost.
+            let config = self.config(&topic).await.unwrap_or_default();
+            tell(&format!("The copies are dated at their delivery.{}", fate_of_copies(&topic, &config)));
+            self.target.iter_mut().for_each(|target| target.retention = Retention::of(&config));
         }
         Ok(())
     }
 
     async fn config(&self, topic: &Name) -> Result<Config, client::Error> {
-        let keys = [&retention::KEYS[..], &[TIMESTAMP_TYPE]].concat();
-        let mut configs = self.client.topic_configs(std::slice::from_ref(topic), &keys).await?;
+        let mut configs = self.client.topic_configs(std::slice::from_ref(topic), &retention::KEYS).await?;
         configs.remove(topic).unwrap_or_else(|| Err(client::Error::UnknownTopic(topic.clone())))
     }
 }
@@ -69,8 +58,18 @@ fn fate(config: &Config, age: Option<Duration>) -> String {
     fate.extend(
         retention.beyond_bytes.map(|bytes| format!(" They go sooner if the partition outgrows {bytes} bytes.")),
     );
-    if config.get::<String>("cleanup.policy").is_some_and(|policy| policy.contains("compact")) {
+    if retention.compacts {
         fate += " Compaction removes, and may have removed, those whose key was written again.";
     }
     fate
+}
+
+fn fate_of_copies(topic: &str, config: &Config) -> String {
+    let Some(retention) = Retention::of(config) else { return String::new() };
+    let limits = [
+        retention.after.map(|kept| format!(" {topic} keeps them for {}.", roughly(kept))),
+        retention.beyond_bytes.map(|bytes| format!(" {topic} keeps {bytes} bytes in a partition.")),
+        retention.compacts.then(|| format!(" {topic} is compacted, and keeps only the last copy with each key.")),
+    ];
+    limits.into_iter().flatten().collect()
 }

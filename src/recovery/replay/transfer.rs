@@ -6,21 +6,27 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use tokio_util::sync::CancellationToken;
 
+use super::bookmark::Progress;
 use super::sink::Sink;
 use super::{Error, Replay, bounds};
 use crate::client::{Batch, Record};
+use crate::model::OWN_CLIENT_ID;
 use crate::recovery::tell;
 use crate::report::words::count;
 
 /// Half of what a topic takes by default.
 const MAX_PENDING_BYTES: usize = 512 << 10;
+/// After twenty, a reader asks for a single batch. The rest leave time for others who share its quota.
+const MAX_THROTTLED_IN_A_ROW: u32 = 40;
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Transfer {
     /// Its `left` begins after the last record that is known to be delivered.
     pub replay: Replay,
     pub records: u64,
-    sink: Sink,
+    pub sink: Sink,
+    /// Where the target ended before this run wrote to it.
+    target_end: Option<i64>,
     pending: Vec<Record>,
     pending_bytes: usize,
     first_offset: i64,
@@ -34,6 +40,7 @@ impl Transfer {
             replay,
             records: 0,
             sink,
+            target_end: None,
             pending: Vec::new(),
             pending_bytes: 0,
             first_offset,
@@ -42,7 +49,10 @@ impl Transfer {
     }
 
     pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Error> {
-        let mut advanced_at = Instant::now();
+        if let Some(target) = &self.replay.target {
+            self.target_end = Some(bounds(&self.replay.client, &target.partition).await?.high_watermark);
+        }
+        let (mut advanced_at, mut throttled) = (Instant::now(), 0);
         while !self.replay.left.is_empty() {
             let position = self.replay.left.start;
             match stop.run_until_cancelled(self.replay.reader.fetch(position)).await.ok_or_else(interrupted)? {
@@ -62,7 +72,16 @@ impl Transfer {
                 Err(error) => return Err(error.into()),
             }
             if self.replay.left.start > position {
-                advanced_at = Instant::now();
+                (advanced_at, throttled) = (Instant::now(), 0);
+            } else if self.replay.reader.is_throttled() {
+                (advanced_at, throttled) = (Instant::now(), throttled + 1);
+                if throttled > MAX_THROTTLED_IN_A_ROW {
+                    return Err(Error::Other(format!(
+                        "a quota withholds even the one batch at offset {position}; raise consumer_byte_rate for \
+                         this user, or for the client id {OWN_CLIENT_ID}"
+                    )));
+                }
+                self.report();
             } else if advanced_at.elapsed() > self.replay.client.settings().retry_for {
                 return Err(self.stalled().await);
             }
@@ -94,13 +113,14 @@ impl Transfer {
 
     async fn flush(&mut self, stop: &CancellationToken) -> Result<(), Error> {
         while !self.pending.is_empty() {
-            if stop.is_cancelled() {
-                return Err(interrupted());
-            }
-            let delivered = self.sink.deliver(&self.pending).await?;
+            stop.run_until_cancelled(self.sink.ready()).await.ok_or_else(interrupted)?;
+            let delivered = self.sink.deliver(&mut self.pending).await?;
             self.records += delivered as u64;
             let last = self.pending.drain(..delivered).next_back();
             if let Some(last) = last {
+                if let Some(target) = &mut self.replay.target {
+                    target.copies_from = target.copies_from.or(self.target_end);
+                }
                 self.advance(last.offset + 1);
             }
         }
@@ -113,12 +133,19 @@ impl Transfer {
         let left = &mut self.replay.left;
         left.start = next.max(left.start).min(left.end);
         if let Some(bookmark) = &mut self.replay.bookmark {
-            bookmark.write(left.start);
+            let copies_from = self.replay.target.as_ref().and_then(|target| target.copies_from);
+            bookmark.write(Progress { next: left.start, copies_from });
         }
+        self.report();
+    }
+
+    fn report(&mut self) {
         if self.reported_at.elapsed() >= REPORT_EVERY {
             self.reported_at = Instant::now();
+            let (left, records) = (&self.replay.left, count(self.records, "record"));
             let percent = 100.0 * (left.start - self.first_offset) as f64 / (left.end - self.first_offset) as f64;
-            tell(&format!("{:.0}%: {}, next offset {}", percent.floor(), count(self.records, "record"), left.start));
+            let quota = if self.replay.reader.is_throttled() { " (waiting for a quota)" } else { "" };
+            tell(&format!("{:.0}%: {records}, next offset {}{quota}", percent.floor(), left.start));
         }
     }
 

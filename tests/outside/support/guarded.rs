@@ -23,6 +23,8 @@ pub struct Guarded {
     /// Plaintext, and reached only through `recorder`.
     pub recorded: String,
     pub recorder: Recorder,
+    /// Plaintext. It advertises the first address, where a test may put a relay to the second.
+    pub relayed: (String, String),
 }
 
 /// `alice`, the plaintext listener and the authority's certificates may do anything. Others need ACLs.
@@ -37,14 +39,27 @@ pub static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
            listener.name.sasl.scram-sha-256.connections.max.reauth.ms=1000
            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
            super.users=User:ANONYMOUS;User:alice;User:CN=rcgen self signed cert
+           producer.id.expiration.ms=1800000
+           producer.id.expiration.check.interval.ms=200
            auto.create.topics.enable=true";
     let [mutual, sasl_tls, sasl] = listeners.each_ref().map(|listener| listener.advertised().remove(0));
     let (recorded, behind) = (free_address(), free_address());
     let mut listeners = Vec::from(listeners);
     listeners.push(Listener::advertising("RECORDED", "PLAINTEXT", &behind, &recorded));
+    let relayed = (free_address(), free_address());
+    listeners.push(Listener::advertising("RELAYED", "PLAINTEXT", &relayed.1, &relayed.0));
     let kafka = Kafka::single("4.4.0", &listeners, &settings);
     kafka.admin(&format!("scram alice {PASSWORD}"));
-    Guarded { kafka, authority, mutual, sasl_tls, sasl, recorder: Recorder::start(&recorded, &behind), recorded }
+    Guarded {
+        kafka,
+        authority,
+        mutual,
+        sasl_tls,
+        sasl,
+        recorder: Recorder::start(&recorded, &behind),
+        recorded,
+        relayed,
+    }
 });
 
 /// Kafka's numbers for them.
