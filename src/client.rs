@@ -16,6 +16,7 @@ mod partition;
 mod pool;
 mod reader;
 mod records;
+mod rights;
 mod routing;
 mod sasl;
 mod settings;

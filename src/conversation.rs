@@ -23,6 +23,8 @@ pub trait Listener {
     /// These are in the same cluster as this connection's broker, and are all of it if `are_all`.
     fn brokers_named(&mut self, brokers: Vec<HostPort>, are_all: bool);
     fn blind(&mut self, spot: BlindSpot);
+    /// A fetch or a heartbeat, even one that says nothing new.
+    fn consumer_seen(&mut self) {}
 }
 
 /// It sees the bytes through shared slices, so it cannot change one.
@@ -97,6 +99,11 @@ impl Conversation {
                 ReplyPiece::Prefix(_) | ReplyPiece::Unread(_) | ReplyPiece::Begin(_, None) => {}
             }
         }
+    }
+
+    /// Whether nothing more can be read on this connection.
+    pub fn is_opaque(&self) -> bool {
+        self.exchange.is_opaque()
     }
 
     /// How many of the broker's next bytes mean the same, whatever they are.

@@ -2,16 +2,21 @@
 //!
 //! Any thread reports here directly, since the thing that failed may be the queue or the engine.
 
+mod blindness;
 mod fleet;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use blindness::Spells;
+pub use blindness::{Blindness, Lapse};
 use dashmap::DashMap;
 pub use fleet::{Fleet, Instance, Stage};
 use jiff::Timestamp;
 use serde::Serialize;
+use strum::VariantArray;
 
 use crate::model::{BlindSpot, Clock, Name, Printable, Reason};
 
@@ -28,11 +33,15 @@ pub struct Coverage {
     blind_spots: Arc<DashMap<BlindSpot, Sightings>>,
     brokers: Arc<DashMap<Name, Reach>>,
     probe: Arc<ArcSwap<ProbeState>>,
+    spells: Spells,
+    started_at: Instant,
+    /// In milliseconds from `started_at`.
+    consumer_seen_at: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Copy, Serialize)]
 pub struct ProbeState {
-    /// "on" or "off", and why that.
+    /// "on", "failing" or "off", and why it is off.
     state: &'static str,
     pub reason: Option<&'static str>,
     answered_at: Option<Timestamp>,
@@ -64,32 +73,64 @@ pub struct Reach {
 impl Coverage {
     pub fn new() -> Self {
         let probe = Arc::new(ArcSwap::from_pointee(ProbeState { state: "on", reason: None, answered_at: None }));
+        let spells = Spells::default();
         Self {
             since: Clock::wall(),
-            fleet: Arc::default(),
+            fleet: Arc::new(Fleet::new(spells.clone())),
             blind_spots: Arc::default(),
             brokers: Arc::default(),
             probe,
+            spells,
+            started_at: Instant::now(),
+            consumer_seen_at: Arc::default(),
         }
     }
 
     pub fn probe_is_off(&self, reason: &'static str) {
-        if self.probe.swap(Arc::new(ProbeState { state: "off", reason: Some(reason), ..self.probe() })).reason.is_none()
+        if self
+            .probe
+            .swap(Arc::new(ProbeState { state: "off", reason: Some(reason), ..**self.probe.load() }))
+            .reason
+            .is_none()
         {
             tracing::info!("the probe is off: {reason}");
         }
     }
 
     pub fn probe_answered(&self) {
-        self.probe.store(Arc::new(ProbeState { answered_at: Some(Clock::wall()), ..self.probe() }));
+        self.probe.store(Arc::new(ProbeState { answered_at: Some(Clock::wall()), ..**self.probe.load() }));
     }
 
     pub fn probe(&self) -> ProbeState {
-        **self.probe.load()
+        let (probe, now) = (**self.probe.load(), Instant::now());
+        let is_failing =
+            [Reason::ProbeRefused, Reason::ProbeFailed].iter().any(|why| self.spells.of(*why, now).is_some());
+        if is_failing && probe.reason.is_none() { ProbeState { state: "failing", ..probe } } else { probe }
+    }
+
+    pub fn consumer_seen(&self) {
+        self.consumer_seen_at.store(self.started_at.elapsed().as_millis() as u64, Relaxed);
+    }
+
+    /// Since a consumer's last fetch or heartbeat, or else since the start.
+    pub fn consumer_silence(&self) -> Duration {
+        self.started_at.elapsed().saturating_sub(Duration::from_millis(self.consumer_seen_at.load(Relaxed)))
+    }
+
+    /// For a blind spot that is a state rather than an event. It neither counts nor logs it.
+    pub fn lapse(&self, spot: &BlindSpot) -> Lapse {
+        self.spells.hold(spot, Instant::now())
+    }
+
+    /// What is going on now. Text on a Kafka port hides nothing, however long a scanner keeps at it.
+    pub fn blindness(&self) -> Vec<Blindness> {
+        let reasons = Reason::VARIANTS.iter().filter(|reason| **reason != Reason::NotKafka);
+        reasons.filter_map(|reason| self.spells.of(*reason, Instant::now())).collect()
     }
 
     /// Counts a blind spot, and logs it the first time.
     pub fn report(&self, mut spot: BlindSpot) {
+        self.spells.note(&spot, Instant::now());
         if !self.blind_spots.contains_key(&spot) && self.blind_spots.len() >= MAX_BLIND_SPOTS {
             spot.detail = "more kinds of this than are listed one by one".to_owned();
         }

@@ -2,11 +2,13 @@
 //! and stored offsets. The engine says what to ask. The probe has a thread and connections of its own.
 
 mod round;
+mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use round::ask;
+pub use standing::Standing;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +27,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A broker restart spoils fewer rounds than this in a row, and is no blind spot.
 const FAILED_ROUNDS_TO_REPORT: u32 = 3;
 const FAILING_FOR_TO_REPORT: Duration = Duration::from_secs(60);
+/// After so many intervals without a round, the engine has nothing left to ask.
+const INTERVALS_UNTIL_IDLE: u32 = 3;
 
 /// Takes the engine's questions without ever waiting.
 pub struct Inbox(mpsc::Sender<Box<Questions>>);
@@ -34,6 +38,8 @@ pub struct Probe {
     /// The application's credentials are not offsetwatch's to use, so it takes `--command-config`.
     pub has_own_identity: bool,
     pub shows_client_certificate: bool,
+    /// Between the engine's rounds of questions.
+    pub interval: Duration,
     pub queue: queue::Sender,
     pub coverage: Coverage,
     pub clock: Clock,
@@ -73,10 +79,12 @@ impl Probe {
     }
 
     async fn serve(self, mut inbox: mpsc::Receiver<Box<Questions>>) {
-        let (mut rounds, mut failing) = (JoinSet::new(), None);
+        let (mut rounds, mut failing, mut standing) = (JoinSet::new(), None, Standing::default());
+        let idle_after = self.interval.max(REQUEST_TIMEOUT).saturating_mul(INTERVALS_UNTIL_IDLE);
         loop {
             tokio::select! {
-                Some(questions) = inbox.recv() => {
+                questions = inbox.recv() => {
+                    let Some(questions) = questions else { return };
                     if !self.has_own_identity && (questions.do_clients_authenticate || self.shows_client_certificate) {
                         self.coverage.probe_is_off("clients authenticate, and --command-config is not given");
                     } else if rounds.len() < MAX_ROUNDS_AT_ONCE {
@@ -87,38 +95,39 @@ impl Probe {
                 }
                 Some(outcome) = rounds.join_next() => match outcome {
                     Ok((answers, errors)) => {
-                        self.account_for(&errors, &mut failing);
+                        self.account_for(&errors, &mut failing, &mut standing);
                         self.queue.send(self.clock.now(), Input::Probed(Box::new(answers)));
                     }
                     Err(_) => self.coverage.report(BlindSpot::new(Reason::Panic, "a round of the probe failed; this is a bug")),
                 },
-                else => return,
+                () = tokio::time::sleep(idle_after), if rounds.is_empty() => {
+                    failing = None;
+                    standing.note_idle();
+                }
             }
         }
     }
 
     /// `failing` is the number of rounds in a row that have failed, and when the first did.
-    fn account_for(&self, errors: &[Error], failing: &mut Option<(u32, Time)>) {
-        let mut failure = None;
+    fn account_for(&self, errors: &[Error], failing: &mut Option<(u32, Time)>, standing: &mut Standing) {
+        let (mut refusal, mut failure) = (None, None);
         for error in errors {
             match error {
                 _ if error.is_refusal() => {
-                    self.coverage
-                        .report(BlindSpot::new(Reason::ProbeRefused, format!("the probe was refused: {error}")));
+                    let spot = BlindSpot::new(Reason::ProbeRefused, format!("the probe was refused: {error}"));
+                    self.coverage.report(refusal.insert(spot).clone());
                 }
                 // Topics are deleted, and what was known of them is kept for a day.
                 Error::UnknownTopic(_) | Error::UnknownPartition(_) => {}
-                _ => failure = Some(error),
+                _ => failure = Some(BlindSpot::new(Reason::ProbeFailed, format!("the probe keeps failing: {error}"))),
             }
         }
-        let Some(error) = failure else {
-            *failing = None;
-            return self.coverage.probe_answered();
-        };
+        standing.note_round(&self.coverage, refusal.iter().chain(&failure));
+        let Some(spot) = failure else { return *failing = None };
         let (rounds, since) = failing.get_or_insert((0, self.clock.now()));
         *rounds = rounds.saturating_add(1);
         if *rounds >= FAILED_ROUNDS_TO_REPORT && self.clock.now().since(*since) >= FAILING_FOR_TO_REPORT {
-            self.coverage.report(BlindSpot::new(Reason::ProbeFailed, format!("the probe keeps failing: {error}")));
+            self.coverage.report(spot);
         }
     }
 }

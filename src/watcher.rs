@@ -94,6 +94,7 @@ mod tests {
             settings: Arc::new(client::Settings::load(&BrokerTlsConfig::default(), None).unwrap()),
             has_own_identity: false,
             shows_client_certificate: false,
+            interval: Duration::from_secs(30),
             queue: queue::channel(coverage.clone()).0,
             coverage: coverage.clone(),
             clock,

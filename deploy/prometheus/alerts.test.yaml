@@ -52,7 +52,7 @@ tests:
         eval_time: 20m
         exp_samples: [{labels: "{}", value: 1}]
 
-  - name: notes, a failed probe, a member that stands by, a short restart and other jobs page nobody
+  - name: notes, a probe that fails now and then, a member that stands by, a short restart and other jobs page nobody
     interval: 1m
     input_series:
       - series: offsetwatch_incidents_open{instance="a:9640",consumergroup="billing",topic="orders",kind="commit_failed",severity="info"}
@@ -60,10 +60,10 @@ tests:
       - series: offsetwatch_incident_last_seen_timestamp_seconds{instance="a:9640",consumergroup="billing",topic="orders",kind="commit_failed",severity="info"}
         values: 0+60x30
       - {series: 'offsetwatch_unobserved_total{instance="a:9640",reason="probe_failed"}', values: 0+1x30}
+      - {series: 'offsetwatch_blind_seconds{instance="a:9640",reason="probe_failed"}', values: 0 50 110 0x10 30 90 0x14}
       - {series: 'offsetwatch_unobserved_total{instance="a:9640",reason="tls"}', values: 0x30}
       - {series: 'process_start_time_seconds{instance="a:9640"}', values: 0x30}
-      - {series: 'offsetwatch_connections{instance="a:9640"}', values: 2x30}
-      - {series: 'offsetwatch_coordinator_reachable{instance="a:9640",consumergroup="billing"}', values: 1x30}
+      - {series: 'offsetwatch_consumer_silence_seconds{instance="a:9640"}', values: 3x30}
       - {series: 'offsetwatch_build_info{instance="a:9640"}', values: 1x30}
       - {series: 'up{instance="a:9640"}', values: 1x5 0 1x24}
       - {series: 'up{instance="b:9100",job="node"}', values: 0x30}
@@ -88,11 +88,42 @@ tests:
       - {eval_time: 39m, alertname: OffsetwatchBlind}
       - {eval_time: 40m, alertname: OffsetwatchBlind, exp_alerts: *blind}
 
+  - name: a hub that cannot poll fires after two minutes, until it can
+    interval: 1m
+    input_series:
+      - {series: 'offsetwatch_unobserved_total{instance="hub:9640",reason="probe_failed"}', values: 0x9 1+2x19 39x10}
+      - {series: 'offsetwatch_blind_seconds{instance="hub:9640",reason="probe_failed"}', values: 0x9 0+60x19 0x10}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: OffsetwatchBlind}
+      - eval_time: 12m
+        alertname: OffsetwatchBlind
+        exp_alerts: &cut_off
+          - exp_labels: {instance: "hub:9640", reason: probe_failed, severity: warning}
+            exp_annotations:
+              summary: offsetwatch at hub:9640 has a blind spot (probe_failed)
+              description: Records may be lost without an alert. The cause is at the top of http://hub:9640/
+              runbook_url: docs/alerts.md#offsetwatchblind
+      - {eval_time: 29m, alertname: OffsetwatchBlind, exp_alerts: *cut_off}
+      - {eval_time: 30m, alertname: OffsetwatchBlind}
+
+  - name: the last consumer is missed after 15 minutes, though its group is still remembered
+    interval: 1m
+    input_series:
+      - {series: 'offsetwatch_consumer_silence_seconds{instance="a:9640"}', values: 0x9 0+60x19 1}
+      - {series: 'offsetwatch_coordinator_reachable{instance="a:9640",consumergroup="billing"}', values: 1x30}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertname="OffsetwatchSeesNoConsumer"})', eval_time: 24m}
+      - expr: count(ALERTS{alertname="OffsetwatchSeesNoConsumer",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{labels: "{}", value: 1}]
+      - {expr: 'count(ALERTS{alertname="OffsetwatchSeesNoConsumer"})', eval_time: 30m}
+
   - name: a proxy that only forwards stays blind, and sees no consumer
     interval: 1m
     input_series:
       - {series: 'offsetwatch_unobserved_total{instance="a:9640",reason="not_observing"}', values: 1x60}
-      - {series: 'offsetwatch_connections{instance="a:9640"}', values: 3x60}
+      - {series: 'offsetwatch_blind_seconds{instance="a:9640",reason="not_observing"}', values: 0+60x60}
+      - {series: 'offsetwatch_consumer_silence_seconds{instance="a:9640"}', values: 0+60x60}
     alert_rule_test:
       - {eval_time: 14m, alertname: OffsetwatchSeesNoConsumer}
       - eval_time: 15m

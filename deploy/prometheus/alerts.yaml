@@ -27,32 +27,26 @@ groups:
         labels: {severity: warning}
         annotations: *incident
 
-      # A rolling restart of the brokers fails a probe, and a port scan is not Kafka. Neither hides anything.
-      # The second part is for a blind spot that came before the first scrape of a process.
+      # The first two parts are for traffic that went unread, even once, and also before the first scrape of a
+      # process. A port scan hides nothing. What a later attempt makes up for, as after a broker's restart, counts
+      # only when it lasts, which is the third part.
       - alert: OffsetwatchBlind
         expr: |
-          increase(offsetwatch_unobserved_total{reason!~"probe_failed|not_kafka"}[10m]) > 0
+          increase(offsetwatch_unobserved_total{reason!~"probe_.*|not_kafka"}[10m]) > 0
           or (
-            offsetwatch_unobserved_total{reason!~"probe_failed|not_kafka"} > 0
+            offsetwatch_unobserved_total{reason!~"probe_.*|not_kafka"} > 0
             and on (job, instance) time() - process_start_time_seconds < 600
           )
-          or offsetwatch_unobserved_total{reason="not_observing"} > 0
+          or offsetwatch_blind_seconds >= 120
         labels: {severity: warning}
         annotations:
           summary: offsetwatch at {{ $labels.instance }} has a blind spot ({{ $labels.reason }})
           description: Records may be lost without an alert. The cause is at the top of http://{{ $labels.instance }}/
           runbook_url: docs/alerts.md#offsetwatchblind
 
-      # A member that stands by without partitions still has a coordinator. A hub has no connections.
+      # A member that stands by without partitions still sends heartbeats. A hub has no such series.
       - alert: OffsetwatchSeesNoConsumer
-        expr: |
-          offsetwatch_connections
-          unless on (job, instance) (
-            offsetwatch_coordinator_reachable
-            or offsetwatch_fetch_offset
-            or offsetwatch_fetch_out_of_range_total{consumergroup=""}
-          )
-        for: 15m
+        expr: offsetwatch_consumer_silence_seconds >= 900
         labels: {severity: warning}
         annotations:
           summary: offsetwatch at {{ $labels.instance }} sees no consumer

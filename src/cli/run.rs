@@ -111,6 +111,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         settings: probe::brisk(own_connections),
         has_own_identity: config.command_config.is_some(),
         shows_client_certificate: config.broker_tls.cert.is_some(),
+        interval: settings.probe_interval.unwrap_or_default(),
         queue: sender.clone(),
         coverage: coverage.clone(),
         clock,
@@ -126,9 +127,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let proxy = Proxy::bind(&config.proxy, mode, (acceptor, connector), sender, coverage.clone(), clock)
         .map_err(Failure::at_run_time)?;
 
-    if !config.proxy.observe {
-        coverage.report(BlindSpot::new(Reason::NotObserving, "proxy.observe is false, so traffic is only forwarded"));
-    }
+    let _not_observing = (!config.proxy.observe).then(|| {
+        let spot = BlindSpot::new(Reason::NotObserving, "proxy.observe is false, so traffic is only forwarded");
+        coverage.report(spot.clone());
+        coverage.lapse(&spot)
+    });
 
     service.start_engine(probe, move |outputs| watcher::watch(&receiver, &settings, clock, outputs))?;
     let status = on_runtime(&config.proxy, async {
@@ -143,6 +146,9 @@ pub fn run(args: Args) -> Result<(), Failure> {
     // The probe and the last connection drop their senders, which ends the engine.
     stop_probe.cancel();
     let views = service.views.clone();
+    if trial.is_some() && !service.await_engine(verdict::CATCH_UP_FOR) {
+        coverage.report(BlindSpot::new(Reason::QueueFull, "the engine had not caught up by the time of the verdict"));
+    }
     service.finish();
     // The verdict has the last word.
     drop(log);

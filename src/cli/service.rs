@@ -104,8 +104,9 @@ impl Service {
             gate,
         };
         let admin = Some((admin, listener));
-        let webhook = webhook.map(|settings| {
-            let (webhook, deliver) = Webhook::open(settings, coverage.clone()).map_err(Failure::at_run_time)?;
+        let webhook = webhook.map(|webhook| {
+            let (webhook, deliver) =
+                Webhook::open(webhook, settings.instance.clone(), coverage.clone()).map_err(Failure::at_run_time)?;
             spawn("webhook", deliver).map(|()| webhook)
         });
         let webhook = webhook.transpose()?;
@@ -146,9 +147,14 @@ impl Service {
         })
     }
 
+    /// Gives whether the engine has ended, which it does once it has taken all that it was sent.
+    pub fn await_engine(&self, patience: Duration) -> bool {
+        self.engine.as_ref().is_none_or(|engine| engine.recv_timeout(patience) != Err(mpsc::RecvTimeoutError::Timeout))
+    }
+
     /// Call it once whatever feeds the engine has been stopped. It waits for the last words to get out.
     pub fn finish(self) {
-        _ = self.engine.map(|engine| engine.recv_timeout(FLUSH_FOR));
+        self.await_engine(FLUSH_FOR);
         self.history.finish(FLUSH_FOR);
         self.webhook.inspect(|webhook| webhook.finish(FLUSH_FOR));
     }

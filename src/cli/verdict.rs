@@ -4,6 +4,7 @@ mod child;
 
 use std::ffi::OsString;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -13,10 +14,14 @@ use super::Failure;
 use super::printing::{note, print};
 use crate::coverage::Coverage;
 use crate::engine::{Kind, Severity};
+use crate::model::Reason;
 use crate::output::Views;
 use crate::report::event::fold;
 use crate::report::prose::Prose;
 use crate::report::words::count;
+
+/// How long the engine may take over what is still in its queue when the command has ended.
+pub const CATCH_UP_FOR: Duration = Duration::from_secs(60);
 
 const HEADING: &str = "A verdict for CI";
 /// Free ports, so that jobs can share a machine, and an output that is the command's own until the verdict.
@@ -34,10 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "SEVERITY", value_parser = one_of::<Severity>(&["info", "warning", "critical"]))]
     #[arg(requires = "command", conflicts_with_all = ["route", "transparent", "state_dir"], help_heading = HEADING)]
     fail_on: Option<Severity>,
-    /// Kinds of incident that do not count, such as position_jump; may be repeated
-    #[arg(long, value_name = "KIND[,...]", value_delimiter = ',', value_parser = kind(), hide_possible_values = true)]
+    /// Kinds of incident or blind spot that do not count, such as position_jump or no_fetches; may be repeated
+    #[arg(long, value_name = "KIND[,...]", value_delimiter = ',', value_parser = allowable(), hide_possible_values = true)]
     #[arg(requires = "fail_on", help_heading = HEADING)]
-    allow: Vec<Kind>,
+    allow: Vec<String>,
     /// Make every group strict: habits, such as committing one short or not before leaving, are warnings
     #[arg(long, requires = "fail_on", help_heading = HEADING)]
     pub strict: bool,
@@ -48,7 +53,7 @@ pub struct Args {
 
 pub struct Trial {
     fail_on: Severity,
-    allow: Vec<Kind>,
+    allow: Vec<String>,
     program: OsString,
     arguments: Vec<OsString>,
 }
@@ -73,7 +78,7 @@ impl Trial {
         let (severity, mut findings) = (<&str>::from(self.fail_on), 0);
         for event in fold(views.incidents()) {
             let (worst, mut prose) = (&event.worst, Prose::for_stdout());
-            if worst.severity < self.fail_on || self.allow.contains(&worst.kind) {
+            if worst.severity < self.fail_on || self.allows(worst.kind.into()) {
                 let why = if worst.severity < self.fail_on { format!("below {severity}") } else { "allowed".into() };
                 prose.paragraph("", &format!("Not counted ({why}): {}", event.headline()));
             } else {
@@ -86,15 +91,25 @@ impl Trial {
         views.each_position(|position| read += usize::from(position.fetched_at.is_some()));
         spots.iter().for_each(|spot| note(&format!("blind spot ({}): {}", spot.reason, spot.detail)));
         let found = format!("{} of severity {severity} or worse", count(findings, "finding"));
+        let hiding = hiding_reasons().filter(|reason| coverage.count(*reason) > 0).map(Reason::label);
+        let hiding = Vec::from_iter(hiding.filter(|reason| !self.allows(reason)));
         match child::failure(status) {
             Some((code, how)) => Err(Failure::Passed(code, format!("the command {how}; {found}"))),
             None if findings > 0 => Err(Failure::Found(format!("failed: {found}"))),
             None if read == 0 => Err(Failure::at_run_time(no_consumer(coverage))),
+            None if !hiding.is_empty() => Err(Failure::at_run_time(format!(
+                "no verdict, since some traffic went unread; mend the blind spots above, or accept them with --allow {}",
+                hiding.join(",")
+            ))),
             None => {
                 note(&format!("passed: {found}, with readers on {}", count(read, "partition")));
                 Ok(())
             }
         }
+    }
+
+    fn allows(&self, name: &str) -> bool {
+        self.allow.iter().any(|allowed| allowed == name)
     }
 }
 
@@ -108,8 +123,12 @@ fn no_consumer(coverage: &Coverage) -> String {
     format!("no verdict, since no consumer was seen: {hint}")
 }
 
-fn kind() -> impl TypedValueParser<Value = Kind> {
-    one_of(&Kind::VARIANTS.iter().map(<&str>::from).collect::<Vec<_>>())
+fn hiding_reasons() -> impl Iterator<Item = Reason> {
+    Reason::VARIANTS.iter().copied().filter(|reason| reason.hides_traffic())
+}
+
+fn allowable() -> PossibleValuesParser {
+    PossibleValuesParser::new(Kind::VARIANTS.iter().map(<&str>::from).chain(hiding_reasons().map(Reason::label)))
 }
 
 fn one_of<T>(names: &[&'static str]) -> impl TypedValueParser<Value = T> + use<T>
@@ -118,4 +137,27 @@ where
 {
     let parse = |name: String| -> Result<T, value::Error> { T::deserialize(name.into_deserializer()) };
     PossibleValuesParser::new(names.iter().copied()).try_map(parse)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{PartitionKey, Position};
+    use crate::history::tests::position;
+    use crate::model::{BlindSpot, Clock};
+
+    #[test]
+    fn shed_observations_leaks_and_panics_leave_no_verdict() {
+        let views = Views::default();
+        let read = Position { fetched_at: Some(Clock::wall()), ..position(0, 7, 0) };
+        views.set_positions(PartitionKey::default(), [read.into()].into());
+        let trial = Trial { fail_on: Severity::Warning, allow: Vec::new(), program: "a".into(), arguments: Vec::new() };
+        let passes_with = |reason| {
+            let coverage = Coverage::new();
+            coverage.report(BlindSpot::new(reason, "a test"));
+            trial.judge(ExitStatus::default(), &views, &coverage).is_ok()
+        };
+        assert_eq!([Reason::QueueFull, Reason::AddressLeak, Reason::Panic, Reason::Tls].map(passes_with), [false; 4]);
+        assert_eq!([Reason::NotKafka, Reason::ProbeFailed, Reason::Webhook].map(passes_with), [true; 3]);
+    }
 }

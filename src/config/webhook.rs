@@ -19,6 +19,7 @@ pub struct WebhookConfig {
     format: WebhookFormat,
     #[serde(deserialize_with = "choice")]
     min_severity: Severity,
+    blind_after: Span,
     timeout: Span,
     pub(super) page_url: Option<String>,
 }
@@ -36,14 +37,22 @@ pub struct WebhookSettings {
     pub url: Url,
     pub format: WebhookFormat,
     pub min_severity: Severity,
+    pub blind_after: Duration,
     pub timeout: Duration,
     pub page_url: Option<Url>,
 }
 
 impl Default for WebhookConfig {
     fn default() -> Self {
-        let timeout = Span(Duration::from_secs(10));
-        Self { url: None, format: WebhookFormat::Json, min_severity: Severity::Warning, timeout, page_url: None }
+        let [blind_after, timeout] = [120, 10].map(|seconds| Span(Duration::from_secs(seconds)));
+        Self {
+            url: None,
+            format: WebhookFormat::Json,
+            min_severity: Severity::Warning,
+            blind_after,
+            timeout,
+            page_url: None,
+        }
     }
 }
 
@@ -60,8 +69,8 @@ impl WebhookConfig {
             return Err(ConfigError::new("webhook.timeout: must be more than 0s"));
         }
         let page_url = self.page_url.as_deref().map(|text| http_url("webhook.page_url", text)).transpose()?;
-        let Self { format, min_severity, timeout: Span(timeout), .. } = *self;
-        Ok(Some(WebhookSettings { url, format, min_severity, timeout, page_url }))
+        let Self { format, min_severity, blind_after: Span(blind_after), timeout: Span(timeout), .. } = *self;
+        Ok(Some(WebhookSettings { url, format, min_severity, blind_after, timeout, page_url }))
     }
 }
 

@@ -43,6 +43,15 @@ impl Interpreter {
             }
             _ => None,
         };
+        if matches!(
+            asked.request,
+            Request::Fetch(_)
+                | Request::Heartbeat(_)
+                | Request::ConsumerGroupHeartbeat(_)
+                | Request::StreamsGroupHeartbeat(_)
+        ) {
+            listener.consumer_seen();
+        }
         observation.into_iter().for_each(|observation| listener.observed(&asked.client_id, observation));
         true
     }

@@ -1,19 +1,23 @@
 //! How the journal is doing, and which sidecars a hub has heard in it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::{Name, Printable};
+use super::{Lapse, Spells};
+use crate::model::{BlindSpot, Name, Printable, Reason};
 
 const JOURNAL_UP: &str = "offsetwatch_journal_up";
 const INSTANCES: &str = "offsetwatch_instances";
 
-#[derive(Default)]
 pub struct Fleet {
+    spells: Spells,
+    /// From the journal's failure until it is current again.
+    lapse: Mutex<Option<Lapse>>,
     journal: ArcSwapOption<JournalState>,
     instances: ArcSwapOption<Vec<Instance>>,
 }
@@ -46,6 +50,10 @@ pub struct Instance {
 }
 
 impl Fleet {
+    pub(super) fn new(spells: Spells) -> Self {
+        Self { spells, lapse: Mutex::default(), journal: ArcSwapOption::empty(), instances: ArcSwapOption::empty() }
+    }
+
     pub fn open_journal(&self, topic: Name) {
         metrics::describe_gauge!(JOURNAL_UP, "Whether the journal is being written, or is read and caught up with.");
         self.journal.store(Some(Arc::new(JournalState { topic, state: Stage::Connecting, error: None })));
@@ -55,6 +63,13 @@ impl Fleet {
     pub fn set_journal(&self, state: Stage, error: Option<String>) {
         let Some(before) = self.journal() else { return };
         metrics::gauge!(JOURNAL_UP).set(u8::from(state == Stage::Current));
+        let mut lapse = self.lapse.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(error) = &error {
+            let spot = BlindSpot::new(Reason::Journal, format!("the journal fails: {error}"));
+            *lapse = Some(self.spells.hold(&spot, Instant::now()));
+        } else if state == Stage::Current {
+            lapse.take().into_iter().for_each(Lapse::mend);
+        }
         self.journal.store(Some(Arc::new(JournalState { topic: before.topic.clone(), state, error })));
         if state == Stage::Current && before.state != state {
             tracing::info!("the journal in topic {} is up to date", Printable(&before.topic));

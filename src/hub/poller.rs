@@ -18,7 +18,7 @@ use crate::coverage::Coverage;
 use crate::engine::{Poll, Questions};
 use crate::model::{BlindSpot, Clock, Name, Reason};
 use crate::output::Views;
-use crate::probe;
+use crate::probe::{self, Standing};
 
 const MAX_GROUPS_AT_ONCE: usize = 100;
 /// The engine holds all that follows from one answer at once.
@@ -55,29 +55,42 @@ impl<F: Fn(Message)> Poller<F> {
         // A wrong address shows at once.
         let (mut dormancy, mut failed_rounds) =
             (Dormancy::new(self.settings.dormant_after), FAILED_ROUNDS_TO_REPORT - 1);
+        let mut standing = Standing::default();
         loop {
             rounds.tick().await;
             let mut errors = Vec::new();
-            if let Err(error) = self.round(&mut dormancy, &mut errors).await {
-                errors.push(error);
-            }
+            let hidden = match self.round(&mut dormancy, &mut errors).await {
+                Ok(false) if errors.is_empty() => self.hidden_by_acls().await,
+                outcome => outcome.map(|_| None),
+            };
+            let hidden = hidden.map_err(|error| errors.push(error)).unwrap_or_default();
             errors.retain(|error| !matches!(error, Error::UnknownTopic(_) | Error::UnknownPartition(_)));
             let (refusals, failures): (Vec<_>, Vec<_>) = errors.into_iter().partition(Error::is_refusal);
-            for refusal in BTreeSet::from_iter(refusals.iter().map(Error::to_string)) {
-                self.coverage.report(BlindSpot::new(Reason::ProbeRefused, format!("polling was refused: {refusal}")));
-            }
-            failed_rounds = if failures.is_empty() { 0 } else { failed_rounds.saturating_add(1) };
-            match failures.first() {
-                Some(error) if failed_rounds >= FAILED_ROUNDS_TO_REPORT => {
-                    self.coverage.report(BlindSpot::new(Reason::ProbeFailed, format!("polling fails: {error}")));
-                }
-                None if refusals.is_empty() => self.coverage.probe_answered(),
-                _ => {}
-            }
+            let refusals = refusals.iter().map(|refusal| format!("polling was refused: {refusal}")).chain(hidden);
+            let refusals = BTreeSet::from_iter(refusals.map(|detail| BlindSpot::new(Reason::ProbeRefused, detail)));
+            let failure =
+                failures.first().map(|error| BlindSpot::new(Reason::ProbeFailed, format!("polling fails: {error}")));
+            standing.note_round(&self.coverage, refusals.first().into_iter().chain(&failure));
+            failed_rounds = if failure.is_none() { 0 } else { failed_rounds.saturating_add(1) };
+            let failure = failure.filter(|_| failed_rounds >= FAILED_ROUNDS_TO_REPORT);
+            refusals.into_iter().chain(failure).for_each(|spot| self.coverage.report(spot));
         }
     }
 
-    async fn round(&self, dormancy: &mut Dormancy, errors: &mut Vec<Error>) -> Result<(), Error> {
+    /// A cluster whose groups or topics are all hidden answers just like one that has none.
+    async fn hidden_by_acls(&self) -> Result<Option<String>, Error> {
+        let lacking =
+            |what| Some(format!("polling finds no commit, and may not see any: it takes the ACL Describe on {what}"));
+        for pattern in self.settings.poll_groups.iter().map(ToString::to_string) {
+            if !self.client.may_describe_groups(&pattern).await? {
+                return Ok(lacking(format!("group {pattern}")));
+            }
+        }
+        Ok(if self.client.may_describe_all_topics().await? { None } else { lacking("the groups' topics".to_owned()) })
+    }
+
+    /// Gives whether it found any commit.
+    async fn round(&self, dormancy: &mut Dormancy, errors: &mut Vec<Error>) -> Result<bool, Error> {
         let cluster = self.client.metadata(&[]).await?;
         // A group that has vanished is not listed, and must be asked for by name.
         let mut groups = self.known_groups(&cluster.cluster_id);
@@ -88,9 +101,11 @@ impl<F: Fn(Message)> Poller<F> {
         }
         groups.retain(|name, _| self.settings.poll_groups.iter().any(|pattern| pattern.matches(name)));
         dormancy.retain(|name| groups.contains_key(name));
+        let mut has_found_any = false;
         while !groups.is_empty() {
             let mut some: BTreeMap<_, _> = std::iter::from_fn(|| groups.pop_first()).take(MAX_GROUPS_AT_ONCE).collect();
             let found = self.find_commits(&some, errors).await;
+            has_found_any |= found.values().any(|commits| !commits.is_empty());
             while !some.is_empty() {
                 let (mut part, mut rows) = (BTreeMap::new(), 0);
                 while rows < MAX_ROWS_AT_ONCE
@@ -102,7 +117,7 @@ impl<F: Fn(Message)> Poller<F> {
                 self.poll(part, &found, dormancy, errors).await;
             }
         }
-        Ok(())
+        Ok(has_found_any)
     }
 
     /// The log's ends come before the commits, since a commit that is below the log start then really is.

@@ -1,5 +1,7 @@
 //! Traffic that was forwarded but not understood.
 
+use std::time::Duration;
+
 use strum::{IntoStaticStr, VariantArray};
 
 /// Why something went unobserved: the `reason` label of `offsetwatch_unobserved_total`.
@@ -29,6 +31,22 @@ pub enum Reason {
 impl Reason {
     pub fn label(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether a consumer's requests or replies may have gone unread, so that finding nothing proves nothing.
+    pub fn hides_traffic(self) -> bool {
+        use Reason::*;
+        match self {
+            Tls | Sasl | UnknownApi | UnknownVersion | Malformed | Limit | QueueFull | AddressLeak | NoFetches
+            | NotObserving | Panic => true,
+            NotKafka | ProbeRefused | ProbeFailed | OutputBlocked | StateDir | Journal | Webhook => false,
+        }
+    }
+
+    /// After this long without a further blind spot, its cause is taken to be gone.
+    pub fn recurs_within(self) -> Duration {
+        // Clients keep an address, and ask for it again only every five minutes.
+        Duration::from_secs(if self == Self::AddressLeak { 600 } else { 60 })
     }
 }
 

@@ -162,6 +162,7 @@ async fn coverage(State(Admin { instance, coverage, .. }): State<Admin>) -> Resp
         "instance": instance,
         "since": coverage.since,
         "blind_spots": coverage.blind_spots(),
+        "blindness": coverage.blindness(),
         "brokers": coverage.brokers(),
         "probe": coverage.probe(),
         "journal": coverage.fleet.journal(),

@@ -87,6 +87,12 @@ const INCIDENT_SEEN: Family =
     family("offsetwatch_incident_last_seen_timestamp_seconds", "When such an incident last occurred or recurred.");
 const UNOBSERVED: Family =
     family("offsetwatch_unobserved_total", "Times that traffic was forwarded but not understood.");
+const BLIND_FOR: Family =
+    family("offsetwatch_blind_seconds", "How long a blind spot has been going on; 0 once it has ended.");
+const CONSUMER_SILENCE: Family = family(
+    "offsetwatch_consumer_silence_seconds",
+    "Time since a consumer's last fetch or heartbeat, or since the start.",
+);
 const BROKER_REACHABLE: Family = family("offsetwatch_broker_reachable", "Whether the last dial of a broker succeeded.");
 const DIAL_FAILURES: Family = family("offsetwatch_broker_dial_failures_total", "Dials of a broker that failed.");
 const BUILD_INFO: Family = family("offsetwatch_build_info", "Always 1; the label gives the version.");
@@ -199,6 +205,15 @@ fn write_incidents(out: &mut Exposition, views: &Views) {
 fn write_coverage(out: &mut Exposition, coverage: &Coverage) {
     for &reason in Reason::VARIANTS {
         out.sample(&UNOBSERVED, &[("reason", reason.label())], coverage.count(reason));
+    }
+    let blindness = coverage.blindness();
+    for reason in Reason::VARIANTS.iter().map(|reason| reason.label()) {
+        let lasted = blindness.iter().find(|each| each.reason == reason).map(|each| each.lasted);
+        out.sample(&BLIND_FOR, &[("reason", reason)], lasted.unwrap_or_default().as_millis() as f64 / 1000.0);
+    }
+    // A hub has no consumers of its own.
+    if coverage.fleet.instances().is_none() {
+        out.sample(&CONSUMER_SILENCE, &[], coverage.consumer_silence().as_millis() as f64 / 1000.0);
     }
     let brokers = coverage.brokers();
     brokers

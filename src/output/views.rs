@@ -24,7 +24,7 @@ pub struct Views {
 
 impl Views {
     /// Returns those that they replace.
-    pub(super) fn set_positions(&self, key: PartitionKey, positions: OnPartition) -> Option<OnPartition> {
+    pub fn set_positions(&self, key: PartitionKey, positions: OnPartition) -> Option<OnPartition> {
         match positions.is_empty() {
             true => self.positions.remove(&key).map(|(_, before)| before),
             false => self.positions.insert(key, positions),

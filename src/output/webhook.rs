@@ -1,8 +1,9 @@
-//! Tells a webhook of incidents, from a thread of its own, so that a dead one holds up nothing.
+//! Tells a webhook of incidents and of lasting blindness, from a thread of its own, so that a dead one holds up nothing.
 
 mod alertmanager;
 mod courier;
 mod message;
+mod notices;
 mod outbox;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -11,17 +12,19 @@ use std::time::{Duration, Instant};
 use alertmanager::Alerts;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use courier::{Courier, Failure};
+use notices::Notices;
 use outbox::Outbox;
 
 use crate::config::{WebhookFormat, WebhookSettings};
 use crate::coverage::Coverage;
 use crate::engine::Incident;
-use crate::model::{BlindSpot, Reason};
+use crate::model::{BlindSpot, Name, Reason};
 use crate::report::event::Event;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Between attempts, once the process is about to exit.
 const LAST_PAUSES: Duration = Duration::from_millis(500);
+const LOOK_FOR_BLINDNESS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Webhook(Arc<Shared>);
@@ -40,12 +43,16 @@ struct State {
 
 impl Webhook {
     /// The second value delivers until [`Self::finish`].
-    pub fn open(settings: WebhookSettings, coverage: Coverage) -> Result<(Self, impl FnOnce() + Send), String> {
+    pub fn open(
+        settings: WebhookSettings,
+        instance: Name,
+        coverage: Coverage,
+    ) -> Result<(Self, impl FnOnce() + Send), String> {
         let courier = Courier::new(&settings)?;
         let state = State { outbox: Outbox::new(settings.min_severity), is_finishing: false, is_finished: false };
         let webhook = Self(Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), coverage }));
         let shared = webhook.0.clone();
-        Ok((webhook, move || shared.deliver(&courier, &settings)))
+        Ok((webhook, move || shared.deliver(&courier, &settings, instance)))
     }
 
     /// Never waits for the network.
@@ -73,51 +80,68 @@ impl Webhook {
 }
 
 impl Shared {
-    fn deliver(&self, courier: &Courier, settings: &WebhookSettings) {
+    fn deliver(&self, courier: &Courier, settings: &WebhookSettings, instance: Name) {
         let backoff = ExponentialBuilder::new().with_max_delay(LONGEST_PAUSE).without_max_times().with_jitter();
         let (mut pauses, mut alerts) = (backoff.build(), Alerts::default());
-        let page = settings.page_url.as_ref();
+        let (page, mut notices) = (settings.page_url.as_ref(), Notices::new(instance, settings.blind_after));
         let mut repeat_at = Instant::now() + alertmanager::REPEAT_EVERY;
-        while let Some(news) = self.next(repeat_at) {
-            let outcome = match (settings.format, &news) {
-                (WebhookFormat::Alertmanager, _) => {
+        while let Some(news) = self.next(repeat_at, &mut notices) {
+            let notice = notices.next();
+            // Each is tried, so that a message which always fails keeps back no other.
+            let post = |body: Option<_>| body.and_then(|body| self.pause_after(courier.post(&body)));
+            let (for_news, for_notice) = match settings.format {
+                WebhookFormat::Alertmanager => {
                     let open = self.state().outbox.open();
-                    alerts.send(open, news.as_ref(), page, |body| courier.post(body))
+                    let outcome = alerts.send(open, news.as_ref(), notices.open(), page, |body| courier.post(body));
+                    let pause = self.pause_after(outcome);
+                    (pause, pause)
                 }
-                (WebhookFormat::Json, Some(event)) => courier.post(&message::json(event, page)),
-                (WebhookFormat::Slack, Some(event)) => courier.post(&message::slack(event, page)),
-                (_, None) => Ok(()),
+                WebhookFormat::Json => (
+                    post(news.as_ref().map(|event| message::json(event, page))),
+                    post(notice.as_ref().map(|notice| message::json_notice(notice, page))),
+                ),
+                WebhookFormat::Slack => (
+                    post(news.as_ref().map(|event| message::slack(event, page))),
+                    post(notice.as_ref().map(|notice| message::slack_notice(notice, page))),
+                ),
             };
+            notice.filter(|_| for_notice.is_none()).into_iter().for_each(|notice| notices.mark_told(notice));
             repeat_at = Instant::now() + alertmanager::REPEAT_EVERY;
-            let Err(Failure { why, retry_after }) = outcome else {
+            let Some(asked) = for_news.max(for_notice) else {
                 pauses = backoff.build();
                 continue;
             };
-            let fate = if retry_after.is_some() { "it will be tried again" } else { "the message was dropped" };
-            self.coverage.report(BlindSpot::new(Reason::Webhook, format!("the webhook failed: {why}; {fate}")));
-            if let Some(asked) = retry_after {
-                repeat_at = Instant::now();
-                self.retry(news, asked.max(pauses.next().unwrap_or(LONGEST_PAUSE)));
-            }
+            repeat_at = Instant::now();
+            self.retry(news.filter(|_| for_news.is_some()), asked.max(pauses.next().unwrap_or(LONGEST_PAUSE)));
         }
         self.state().is_finished = true;
         self.changed.notify_all();
     }
 
-    /// Waits for an event that is due, or gives `Some(None)` at `repeat_at`. `None` is the end.
-    fn next(&self, repeat_at: Instant) -> Option<Option<Event>> {
+    /// Reports a failure. Gives the least time to wait, if the message is to be tried again.
+    fn pause_after(&self, outcome: Result<(), Failure>) -> Option<Duration> {
+        let Failure { why, retry_after } = outcome.err()?;
+        let fate = if retry_after.is_some() { "it will be tried again" } else { "the message was dropped" };
+        self.coverage.report(BlindSpot::new(Reason::Webhook, format!("the webhook failed: {why}; {fate}")));
+        retry_after
+    }
+
+    /// Waits for an event that is due, or gives `Some(None)` for a notice and at `repeat_at`. `None` is the end.
+    fn next(&self, repeat_at: Instant, notices: &mut Notices) -> Option<Option<Event>> {
         let mut state = self.state();
         loop {
             let (now, due_at) = (Instant::now(), state.outbox.due_at());
             if state.is_finishing {
                 return state.outbox.take().map(Some);
-            } else if due_at.is_some_and(|due_at| due_at <= now) {
+            }
+            notices.update(self.coverage.blindness());
+            if due_at.is_some_and(|due_at| due_at <= now) {
                 return Some(state.outbox.take());
-            } else if repeat_at <= now {
+            } else if repeat_at <= now || notices.next().is_some() {
                 return Some(None);
             }
-            let until = due_at.unwrap_or(repeat_at).min(repeat_at);
-            state = self.changed.wait_timeout(state, until - now).unwrap_or_else(PoisonError::into_inner).0;
+            let pause = LOOK_FOR_BLINDNESS_EVERY.min(due_at.unwrap_or(repeat_at).min(repeat_at) - now);
+            state = self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
         }
     }
 

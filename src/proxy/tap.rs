@@ -10,6 +10,7 @@ use super::Shared;
 use super::gateway::Rewriter;
 use super::pump::{Sender, Tap};
 use crate::conversation::{Conversation, Listener, Observation};
+use crate::coverage::Lapse;
 use crate::engine::{Input, Source};
 use crate::model::{BlindSpot, HostPort, Name, Reason, Time};
 
@@ -20,6 +21,8 @@ pub struct Taps<'a> {
     rewriter: Option<Rewriter>,
     /// What a rewriter that failed was holding back.
     stranded: Vec<u8>,
+    /// Once the connection cannot be read, it is a blind spot for as long as it is open.
+    unread: Option<Lapse>,
 }
 
 /// Passes on what the conversation finds in one piece of traffic.
@@ -27,17 +30,19 @@ struct Reporter<'a> {
     shared: &'a Shared,
     source: &'a Arc<Source>,
     now: Time,
+    latest_spot: Option<BlindSpot>,
 }
 
 impl<'a> Taps<'a> {
     pub fn new(shared: &'a Shared, source: Source, rewriter: Option<Rewriter>) -> Self {
         let conversation = shared.observe.then(Conversation::default);
-        Self { shared, source: Arc::new(source), conversation, rewriter, stranded: Vec::new() }
+        Self { shared, source: Arc::new(source), conversation, rewriter, stranded: Vec::new(), unread: None }
     }
 
     fn observe(&mut self, look: impl FnOnce(&mut Conversation, &mut Reporter)) {
         let Some(conversation) = &mut self.conversation else { return };
-        let mut reporter = Reporter { shared: self.shared, source: &self.source, now: self.shared.clock.now() };
+        let mut reporter =
+            Reporter { shared: self.shared, source: &self.source, now: self.shared.clock.now(), latest_spot: None };
         if catch_unwind(AssertUnwindSafe(|| look(conversation, &mut reporter))).is_err() {
             self.conversation = None;
             reporter.blind(BlindSpot::new(
@@ -47,6 +52,11 @@ impl<'a> Taps<'a> {
             // Its commits and fetches go on unseen, so nothing may be concluded from their absence.
             self.shared.queue.send(reporter.now, Input::Gap { is_routine: false });
             reporter.observed(&None, Observation::Closed { by_client: false });
+        }
+        if let Some(spot) = reporter.latest_spot
+            && self.conversation.as_ref().is_none_or(Conversation::is_opaque)
+        {
+            self.unread = Some(self.shared.coverage.lapse(&spot));
         }
     }
 
@@ -125,7 +135,11 @@ impl Listener for Reporter<'_> {
     }
 
     fn blind(&mut self, spot: BlindSpot) {
-        self.shared.coverage.report(spot);
+        self.shared.coverage.report(self.latest_spot.insert(spot).clone());
+    }
+
+    fn consumer_seen(&mut self) {
+        self.shared.coverage.consumer_seen();
     }
 }
 

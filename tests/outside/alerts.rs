@@ -35,9 +35,8 @@ mod matrix {
     use crate::support::kafka::{KAFKA, consumer};
     use crate::support::monitoring::Server;
     use crate::support::offsetwatch::{Offsetwatch, has_fields};
+    use crate::support::raw::START_OF_TLS;
     use crate::support::{ensure, eventually, http};
-
-    const START_OF_TLS: [u8; 11] = [0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc, 3, 3];
 
     #[test]
     #[ignore = "needs Kafka and Prometheus: run scripts/test --all"]

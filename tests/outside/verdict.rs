@@ -1,11 +1,15 @@
 //! `run --fail-on SEVERITY -- CMD`.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use rustix::process::Signal;
 
 use crate::support::kafka::KAFKA;
 use crate::support::offsetwatch::command;
 use crate::support::outcome::Outcome;
 use crate::support::process::Process;
+use crate::support::raw::START_OF_TLS;
 use crate::support::{free_address, unique};
 
 fn trial(bootstrap: &str, flags: &str, script: &str) -> Process {
@@ -52,6 +56,29 @@ fn strict_groups_fail_on_a_habit_at_the_very_end_and_a_good_consumer_passes() {
     verdict_on(good).expect(0, &["passed: 0 findings", "readers on 1 partition"]);
     verdict_on(noted).expect(0, &["Not counted (below warning)", "commit_off_by_one"]);
     verdict_on(caught).expect(3, &["WARNING", "commit_off_by_one", "plus one"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn unread_traffic_beside_a_good_consumer_is_no_pass_unless_it_is_allowed() {
+    let topic = KAFKA.topic(1, 1000);
+    let start = |(flags, stranger): (&str, &[u8])| {
+        let (group, address) = (unique("group"), free_address());
+        KAFKA.admin(&format!("set-committed {group} {topic} 0 0"));
+        let ports = free_address().replace("127.0.0.1:", "");
+        let flags = format!("--listen {address} --broker-ports {ports} --fail-on warning{flags}");
+        let test = consuming((topic.clone(), group), &flags, 1000);
+        let mut client = TcpStream::connect(&address).unwrap();
+        client.write_all(stranger).unwrap();
+        // The broker hangs up on it, so it has been through the proxy.
+        _ = std::io::Read::read(&mut client, &mut [0]);
+        test
+    };
+    let runs = [("", &START_OF_TLS[..]), (" --allow tls,address_leak", &START_OF_TLS), ("", b"GET / HTTP/1.1\r\n\r\n")];
+    let [unread, allowed, scanned] = runs.map(start);
+    verdict_on(unread).expect(1, &["blind spot (tls)", "no verdict", "--allow tls,address_leak"]);
+    verdict_on(allowed).expect(0, &["blind spot (tls)", "passed"]);
+    verdict_on(scanned).expect(0, &["blind spot (not_kafka)", "passed"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::courier::Failure;
 use super::message::link;
+use super::notices::{Notice, RUNBOOK};
 use crate::engine::{Incident, Severity, State};
 use crate::model::Printable;
 use crate::report::event::Event;
@@ -25,6 +26,7 @@ type Labels = BTreeMap<&'static str, String>;
 pub struct Alerts {
     /// What Alertmanager has accepted as open.
     firing: BTreeMap<Labels, Event>,
+    blind: Vec<Notice>,
 }
 
 impl Alerts {
@@ -32,6 +34,7 @@ impl Alerts {
         &mut self,
         open: Vec<Arc<Incident>>,
         news: Option<&Event>,
+        blind: impl Iterator<Item = Notice>,
         page: Option<&Url>,
         post: impl FnOnce(&Value) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
@@ -43,11 +46,16 @@ impl Alerts {
         let ended = self.firing.iter().filter(|(labels, _)| !open.contains_key(labels));
         let valid_until = now.checked_add(VALID_FOR).unwrap_or(now);
         let firing = open.iter().chain(&brief).map(|(labels, event)| alert(labels, event, valid_until, page));
-        let alerts: Vec<Value> = firing.chain(ended.map(|(labels, event)| alert(labels, event, now, page))).collect();
+        let mut alerts = Vec::from_iter(firing.chain(ended.map(|(labels, event)| alert(labels, event, now, page))));
+        let blind = Vec::from_iter(blind);
+        let mended =
+            self.blind.iter().filter(|old| blind.iter().all(|new| new.blindness.reason != old.blindness.reason));
+        alerts.extend(blind.iter().map(|notice| blind_alert(notice, valid_until, page)));
+        alerts.extend(mended.map(|notice| blind_alert(notice, now, page)));
         if !alerts.is_empty() {
             post(&alerts.into())?;
         }
-        self.firing = open;
+        (self.firing, self.blind) = (open, blind);
         Ok(())
     }
 }
@@ -91,5 +99,20 @@ fn alert(labels: &Labels, event: &Event, ends_at: Timestamp, page: Option<&Url>)
         "startsAt": began_at,
         "endsAt": ends_at,
         "generatorURL": link(page, worst).unwrap_or_default(),
+    })
+}
+
+fn blind_alert(notice: &Notice, ends_at: Timestamp, page: Option<&Url>) -> Value {
+    json!({
+        "labels": {
+            "alertname": "OffsetwatchBlind",
+            "severity": Severity::Warning,
+            "instance": Printable(&notice.instance).to_string(),
+            "reason": notice.blindness.reason,
+        },
+        "annotations": {"summary": notice.headline(), "description": notice.description(), "runbook_url": RUNBOOK},
+        "startsAt": notice.blindness.since.min(ends_at),
+        "endsAt": ends_at,
+        "generatorURL": page.map(Url::as_str).unwrap_or_default(),
     })
 }

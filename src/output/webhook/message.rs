@@ -1,8 +1,9 @@
-//! An event as JSON for programs, and as a message for Slack.
+//! An event, or a notice of blindness, as JSON for programs, and as a message for Slack.
 
 use reqwest::Url;
 use serde_json::{Map, Value, json};
 
+use super::notices::Notice;
 use crate::engine::{Incident, Severity, State};
 use crate::model::Printable;
 use crate::output::page::incident_query;
@@ -44,18 +45,25 @@ pub fn json(event: &Event, page: Option<&Url>) -> Value {
     })
 }
 
+pub fn json_notice(notice: &Notice, page: Option<&Url>) -> Value {
+    json!({
+        "format": 1,
+        "type": "blindness",
+        "reason": notice.blindness.reason,
+        "severity": Severity::Warning,
+        "state": notice.state,
+        "instance": notice.instance,
+        "since": notice.blindness.since,
+        "detail": notice.blindness.detail,
+        "summary": notice.headline(),
+        "url": page.map(Url::as_str),
+    })
+}
+
 /// Names stand only in `plain_text` and preformatted blocks, in which Slack reads no markup, link or mention.
 pub fn slack(event: &Event, page: Option<&Url>) -> Value {
     let worst = &event.worst;
-    let status = match (worst.state, worst.severity) {
-        (State::Resolved, _) => "✅ Resolved",
-        (_, Severity::Critical) => "🔴 Critical",
-        (_, Severity::Warning) => "🟠 Warning",
-        (_, Severity::Info) => "🔵 Note",
-    };
-    let headline = format!("{status}: {}", event.headline());
-    let plain = |words: &str| json!({"type": "plain_text", "text": escaped(words), "emoji": false});
-    let section = |words: &str| json!({"type": "section", "text": plain(words)});
+    let headline = format!("{}: {}", status(worst.state, worst.severity), event.headline());
     let lead = if event.partitions() > 1 { "The worst: " } else { "" };
     let mut blocks = vec![section(&headline), section(&format!("{lead}{}", worst.summary))];
     let advice = advice_parts(&worst.advice).filter(|_| worst.state == State::Open).take(MAX_SLACK_ADVICE_PARTS);
@@ -68,10 +76,38 @@ pub fn slack(event: &Event, page: Option<&Url>) -> Value {
         Advice::Command(_) => section("(The command is too long for Slack.)"),
         Advice::Words(words) => section(words),
     }));
-    let mut footer = vec![plain(&format!("offsetwatch incidents {} · seen by {}", worst.id, worst.instance))];
-    footer.extend(link(page, worst).map(|url| json!({"type": "mrkdwn", "text": format!("<{url}|Open the page>")})));
+    let footer = format!("offsetwatch incidents {} · seen by {}", worst.id, worst.instance);
+    slack_message(&headline, blocks, &footer, link(page, worst))
+}
+
+pub fn slack_notice(notice: &Notice, page: Option<&Url>) -> Value {
+    let headline = format!("{}: {}", status(notice.state, Severity::Warning), notice.headline());
+    let blocks = vec![section(&headline), section(&notice.description())];
+    slack_message(&headline, blocks, &format!("seen by {}", notice.instance), page.map(Url::to_string))
+}
+
+fn slack_message(headline: &str, mut blocks: Vec<Value>, footer: &str, link: Option<String>) -> Value {
+    let mut footer = vec![plain(footer)];
+    footer.extend(link.map(|url| json!({"type": "mrkdwn", "text": format!("<{url}|Open the page>")})));
     blocks.push(json!({"type": "context", "elements": footer}));
-    json!({"text": escaped(&headline), "mrkdwn": false, "parse": "none", "unfurl_links": false, "blocks": blocks})
+    json!({"text": escaped(headline), "mrkdwn": false, "parse": "none", "unfurl_links": false, "blocks": blocks})
+}
+
+fn status(state: State, severity: Severity) -> &'static str {
+    match (state, severity) {
+        (State::Resolved, _) => "✅ Resolved",
+        (_, Severity::Critical) => "🔴 Critical",
+        (_, Severity::Warning) => "🟠 Warning",
+        (_, Severity::Info) => "🔵 Note",
+    }
+}
+
+fn section(words: &str) -> Value {
+    json!({"type": "section", "text": plain(words)})
+}
+
+fn plain(words: &str) -> Value {
+    json!({"type": "plain_text", "text": escaped(words), "emoji": false})
 }
 
 fn escaped(raw: &str) -> String {

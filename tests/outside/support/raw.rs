@@ -13,6 +13,8 @@ use uuid::Uuid;
 
 use super::PATIENCE;
 
+pub const START_OF_TLS: [u8; 11] = [0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc, 3, 3];
+
 pub struct Raw {
     pub stream: TcpStream,
     client_id: String,
