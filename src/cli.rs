@@ -16,6 +16,7 @@ mod run;
 mod service;
 mod settings;
 mod source;
+mod state_dir;
 mod verdict;
 
 use std::process::ExitCode;

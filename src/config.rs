@@ -32,7 +32,7 @@ pub use token::Token;
 use values::Text;
 pub use values::{List, PortRange, RoutePair, Span};
 use webhook::WebhookConfig;
-pub use webhook::{WebhookFormat, WebhookSettings};
+pub use webhook::{WebhookFormat, WebhookSettings, WebhookUrl};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -63,6 +63,22 @@ pub struct ConfigError(String);
 impl ConfigError {
     pub fn new(problem: impl ToString) -> Self {
         Self(problem.to_string())
+    }
+}
+
+/// Why a file that a setting names cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum FileProblem {
+    /// It is missing, empty or closed to us, as a Secret is until it has been mounted.
+    #[error(transparent)]
+    Unreadable(ConfigError),
+    #[error(transparent)]
+    Malformed(#[from] ConfigError),
+}
+
+impl From<FileProblem> for ConfigError {
+    fn from((FileProblem::Unreadable(error) | FileProblem::Malformed(error)): FileProblem) -> Self {
+        error
     }
 }
 

@@ -1,7 +1,7 @@
 //! The thread that owns the engine: it feeds it the queue and the time, and hands on its events.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::TryRecvError;
+use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
 use crate::engine::{Engine, Event, Input, Settings};
@@ -14,17 +14,26 @@ const TICK_EVERY: Duration = Duration::from_millis(200);
 /// Once it is woken often, the thread sleeps this long at a time, which spares senders a system call per frame.
 const BATCH_FOR: Duration = Duration::from_millis(20);
 
-/// Runs until every sender has gone.
-pub fn watch(queue: &Receiver, settings: &Settings, clock: Clock, outputs: &Outputs) {
+/// What a state folder remembers, whenever it has been read. It goes ahead of the queue.
+pub type Remembered = Option<mpsc::Receiver<(Time, Input)>>;
+
+/// Runs until every sender of the queue has gone.
+pub fn watch(queue: &Receiver, remembered: Remembered, settings: &Settings, clock: Clock, outputs: &Outputs) {
     let start = || {
         let mut engine = Engine::new(settings.clone());
         move |now, input| engine.step(now, input)
     };
-    feed(queue, clock, outputs, start);
+    feed(queue, remembered, clock, outputs, start);
 }
 
 /// `start` gives a new engine: at first, and after each panic.
-fn feed<E: FnMut(Time, Input) -> Vec<Event>>(queue: &Receiver, clock: Clock, outputs: &Outputs, start: impl Fn() -> E) {
+fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
+    queue: &Receiver,
+    remembered: Remembered,
+    clock: Clock,
+    outputs: &Outputs,
+    start: impl Fn() -> E,
+) {
     let mut engine = start();
     // Returns whether it reported any positions.
     let mut step = |now: Time, input: Input| {
@@ -47,6 +56,9 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(queue: &Receiver, clock: Clock, out
     };
     let (mut ticked_at, mut drained_at) = (clock.now(), Time::default());
     loop {
+        if let Some((at, input)) = remembered.as_ref().and_then(|remembered| remembered.try_recv().ok()) {
+            step(at, input);
+        }
         // Behind a backlog, the engine's time is that of the queue. Otherwise members whose heartbeats
         // are still waiting in it would seem to have fallen silent.
         let (now, is_drained) = match queue.next() {
@@ -99,7 +111,7 @@ mod tests {
             coverage: coverage.clone(),
             clock,
         };
-        let history = Recorder::new("a".into(), Duration::from_secs(30), coverage.clone(), stdout, None);
+        let history = Recorder::new("a".into(), Duration::from_secs(30), coverage.clone(), stdout);
         let outputs = Outputs {
             views: Arc::default(),
             coverage,
@@ -116,7 +128,7 @@ mod tests {
             sender.send(clock.now(), input);
         }
         drop(sender);
-        feed(&receiver, clock, &outputs, || {
+        feed(&receiver, None, clock, &outputs, || {
             let mut engine = Engine::new(Settings::default());
             move |now, input| if matches!(input, Input::Gap { .. }) { panic!("a bug") } else { engine.step(now, input) }
         });

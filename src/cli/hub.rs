@@ -9,9 +9,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
-use super::service::{self, Service, list, spawn};
+use super::service::{self, Duty, Service, list, spawn};
+use super::state_dir::StateDir;
 use crate::client::{self, Client};
 use crate::config::ConfigError;
+use crate::engine::Input;
 use crate::hub::{self, Message, Poller};
 use crate::journal::Follower;
 use crate::model::Printable;
@@ -44,7 +46,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let config = args.service.load([("--bootstrap", "hub.bootstrap", list(args.bootstrap))])?;
     let (settings, brokers) = (config.hub()?, config.hub.bootstrap.0.clone());
     let _log = log::start(config.log.level);
-    let journal = config.journal(&brokers, RETRY_FOR)?;
+    let journal = config.journal(&brokers, RETRY_FOR, Duty::Watching)?;
     let polling = brokers.first().map(ToString::to_string).zip(settings.engine.probe_interval);
     if journal.is_none() && polling.is_none() {
         let to_poll = if brokers.is_empty() { "give --bootstrap HOST:PORT" } else { "leave probe.enabled on" };
@@ -55,7 +57,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let own_connections = client::Settings::load(&config.broker_tls, config.command_config.as_deref())?;
     own_connections.warnings.iter().for_each(|warning| tracing::warn!("{}", Printable(warning)));
 
-    let (mut service, remembered) = Service::open(&config, &settings.engine, None)?;
+    let mut service = Service::open(&config, &settings.engine, None)?;
+    service.bind_admin()?;
+    let remembered = service.history.state_dir.take().map(StateDir::open).transpose()?.flatten();
+    let remembered = remembered.unwrap_or(Input::Remembered { positions: Vec::new(), incidents: Vec::new() });
     let (coverage, clock, views) = (service.coverage.clone(), service.clock, service.views.clone());
     let (stop, started) = (CancellationToken::new(), CancellationToken::new());
     let (sender, messages) = mpsc::sync_channel(MAX_WAITING);

@@ -1,57 +1,43 @@
-//! Starts and stops the threads that write history: to stdout, and to the state folder and the journal.
+//! Starts and stops the threads that write history: to stdout, the journal and the state folder.
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::Failure;
 use super::service::{runtime, spawn};
+use super::state_dir::StateDir;
 use crate::config::Config;
 use crate::coverage::Coverage;
-use crate::engine::Input;
-use crate::history::folder::{Folder, Writer};
-use crate::history::{Latest, Recorder};
+use crate::history::Recorder;
 use crate::journal::{Journal, Publisher};
-use crate::model::{BlindSpot, Name, Reason};
+use crate::model::Name;
 use crate::output::stdout;
 
 pub struct Recording {
     pub recorder: Recorder,
+    /// Until it is opened.
+    pub state_dir: Option<StateDir>,
+    /// Cancelled once nothing should wait any longer for what the state folder remembers.
+    pub recalled: CancellationToken,
+    /// Nothing is sent: it disconnects at the end, and the folder is then tried no more.
+    is_running: mpsc::Sender<()>,
     /// Nothing is sent: it disconnects when the last writer has ended.
     writers: Receiver<()>,
 }
 
 impl Recording {
-    /// Also gives what the folder remembers, which the engine must get before any traffic.
     pub fn start(
         config: &Config,
         instance: Name,
         journal: Option<Journal>,
         coverage: &Coverage,
-    ) -> Result<(Self, Input), Failure> {
+    ) -> Result<Self, Failure> {
         survive_file_size_limit()?;
         let (is_writing, writers) = mpsc::channel();
-        let (mut to_folder, mut earlier) = (None, Latest::default());
-        match config.history.state_dir.as_ref().map(|path| Folder::open(path, coverage)) {
-            None => {}
-            Some(Ok((folder, latest))) => {
-                let (outlet, writer, upkeep) = Writer::new(folder, config.history.limits(), coverage.clone());
-                (to_folder, earlier) = (Some(outlet), latest);
-                let is_writing = is_writing.clone();
-                spawn("history", move || {
-                    writer.run();
-                    drop(is_writing);
-                })?;
-                spawn("upkeep", move || upkeep.run())?;
-            }
-            Some(Err(error)) if error.is_disk_full() => {
-                let detail = format!("{error}; history is in memory only until a restart");
-                coverage.report(BlindSpot::new(Reason::StateDir, detail));
-            }
-            Some(Err(error)) => return Err(error.into()),
-        }
         let mut to_journal = None;
         if let Some(journal) = journal {
             let (outlet, publisher) =
@@ -64,19 +50,33 @@ impl Recording {
             })?;
         }
         let (to_stdout, write_stdout) = stdout::printer(config.stdout.format, coverage.clone());
+        let is_printing = is_writing.clone();
         spawn("stdout", move || {
             write_stdout();
-            drop(is_writing);
+            drop(is_printing);
         })?;
-        let recorder = Recorder::new(instance, config.checkpoint.interval, coverage.clone(), to_stdout, to_folder);
+        let recorder = Recorder::new(instance, config.checkpoint.interval, coverage.clone(), to_stdout);
         to_journal.into_iter().for_each(|outlet| recorder.publish_to(outlet));
-        let remembered = recorder.resume(&earlier);
-        Ok((Self { recorder, writers }, remembered))
+        let (recalled, (is_running, stop)) = (CancellationToken::new(), mpsc::channel());
+        let state_dir = config.history.state_dir.clone().map(|path| StateDir {
+            path,
+            limits: config.history.limits(),
+            recorder: recorder.clone(),
+            coverage: coverage.clone(),
+            recalled: recalled.clone(),
+            is_writing,
+            stop,
+        });
+        if state_dir.is_none() {
+            recalled.cancel();
+        }
+        Ok(Self { recorder, state_dir, recalled, is_running, writers })
     }
 
     /// Writes the last checkpoint, and waits up to `patience` for it to get out.
     pub fn finish(self, patience: Duration) {
         self.recorder.finish();
+        drop(self.is_running);
         _ = self.writers.recv_timeout(patience);
     }
 }

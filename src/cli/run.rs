@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::service::{self, Service, list, spawn};
+use super::service::{self, Duty, Service, list, spawn};
 use super::{Failure, verdict};
 use crate::config::{Config, ConfigError, Mode, ProxyConfig};
 use crate::engine::Settings;
@@ -13,7 +13,7 @@ use crate::model::{BlindSpot, Printable, Reason};
 use crate::output::log;
 use crate::probe::{self, Probe};
 use crate::proxy::Proxy;
-use crate::{client, queue, tls, watcher};
+use crate::{queue, tls, watcher};
 
 const CLIENT_TLS: &str = "TLS from clients (PEM or PKCS12)";
 const EXAMPLES: &str = "Examples:
@@ -56,6 +56,9 @@ pub struct Args {
     /// Require a client certificate that this CA signed
     #[arg(long, value_name = "FILE", help_heading = CLIENT_TLS)]
     tls_client_ca: Option<String>,
+    /// Let anyone who reaches a listener beyond loopback use the identity of --broker-cert
+    #[arg(long, help_heading = CLIENT_TLS)]
+    allow_unverified_clients: bool,
     #[command(flatten)]
     verdict: verdict::Args,
 }
@@ -74,6 +77,7 @@ impl Args {
             ("--tls-cert", "tls.cert", self.tls_cert),
             ("--tls-key", "tls.key", self.tls_key),
             ("--tls-client-ca", "tls.client_ca", self.tls_client_ca),
+            ("--allow-unverified-clients", "proxy.allow_unverified_clients", switch(self.allow_unverified_clients)),
         ])
     }
 }
@@ -88,7 +92,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let log = log::start(config.log.level);
     let acceptor = tls::Acceptor::load(&config.tls).map_err(ConfigError::new)?;
     let connector = tls::Connector::load(&config.broker_tls).map_err(ConfigError::new)?;
-    let mut own_connections = client::Settings::load(&config.broker_tls, config.command_config.as_deref())?;
+    let duty = if trial.is_some() { Duty::Watching } else { Duty::Forwarding };
+    let mut own_connections = duty.own_connections(&config.broker_tls, config.command_config.as_deref())?;
     // The probe is set up for the broker's side of a route, which TLS makes differ from the clients' side.
     if let Mode::Routes(routes) = &mode
         && (acceptor.is_some() || connector.is_some())
@@ -100,12 +105,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     // The publisher repeats a request itself, so that each record says how long it has waited.
-    let journal = config.journal(&config.proxy.bootstrap.0, Duration::ZERO)?;
+    let journal = config.journal(&config.proxy.bootstrap.0, Duration::ZERO, duty)?;
     let settings = Settings { notes_turns: journal.is_some(), ..settings };
-    let (mut service, remembered) = Service::open(&config, &settings, journal)?;
+    let mut service = Service::open(&config, &settings, journal)?;
+    let admin_address = (duty == Duty::Watching).then(|| service.bind_admin()).transpose()?;
     let (clock, coverage) = (service.clock, service.coverage.clone());
     let (sender, receiver) = queue::channel(coverage.clone());
-    sender.send(clock.now(), remembered);
+    if let (Err(problem), Some(_)) = (own_connections.complete(), settings.probe_interval) {
+        coverage
+            .report(BlindSpot::new(Reason::ProbeFailed, format!("{problem}; the probe waits until it can be read")));
+    }
     let stop_probe = CancellationToken::new();
     let (probe, serve_probe) = Probe {
         settings: probe::brisk(own_connections),
@@ -133,15 +142,18 @@ pub fn run(args: Args) -> Result<(), Failure> {
         coverage.lapse(&spot)
     });
 
-    service.start_engine(probe, move |outputs| watcher::watch(&receiver, &settings, clock, outputs))?;
+    let recall = service.history.state_dir.take().map(|folder| folder.open_meanwhile(clock)).transpose()?;
+    service.start_engine(probe, move |outputs| {
+        watcher::watch(&receiver, recall.map(|wait| wait()), &settings, clock, outputs);
+    })?;
     let status = on_runtime(&config.proxy, async {
-        let Some(trial) = &trial else {
+        let Some((trial, admin_address)) = trial.as_ref().zip(admin_address) else {
             return forward(proxy, &config.proxy, || service.start_admin()).await.map(|()| None);
         };
         let address = proxy.address().ok_or_else(|| Failure::at_run_time("the proxy listens nowhere"))?;
         let connections = proxy.start()?;
         service.start_admin()?;
-        trial.hold((address, service.admin_address), connections).await.map(Some)
+        trial.hold((address, admin_address), connections).await.map(Some)
     })?;
     // The probe and the last connection drop their senders, which ends the engine.
     stop_probe.cancel();

@@ -3,26 +3,27 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::Failure;
 use super::brokers::BrokerAccess;
 use super::recording::Recording;
-use crate::config::{self, Config, ConfigError, Override};
+use crate::config::{self, BrokerTlsConfig, Config, ConfigError, Override};
 use crate::coverage::Coverage;
-use crate::engine::{Input, Settings};
+use crate::engine::Settings;
 use crate::journal::Journal;
-use crate::model::Clock;
+use crate::model::{BlindSpot, Clock, HostPort, Reason};
 use crate::output::api::{Admin, Gate};
 use crate::output::webhook::Webhook;
 use crate::output::{Outputs, Views, metrics};
-use crate::probe;
 use crate::proxy::socket;
+use crate::{client, probe};
 
 /// For the engine to catch up, and again for its last words to reach stdout and the disk, which may be blocked.
 const FLUSH_FOR: Duration = Duration::from_secs(2);
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// A flag, the key that it sets, and its value if it was given.
 pub type Flag = (&'static str, &'static str, Option<String>);
@@ -73,28 +74,48 @@ pub fn list(items: Vec<String>) -> Option<String> {
     (!items.is_empty()).then(|| items.join(","))
 }
 
+/// Decides what becomes of a start when a file or port that only serves watching cannot be had.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Duty {
+    /// Applications depend on the process, so it starts, reports a blind spot, and keeps trying.
+    Forwarding,
+    /// A hub, or a run for a verdict, is of no use without it, and exits.
+    Watching,
+}
+
+impl Duty {
+    pub fn own_connections(
+        self,
+        flags: &BrokerTlsConfig,
+        file: Option<&Path>,
+    ) -> Result<client::Settings, ConfigError> {
+        match self {
+            Self::Forwarding => client::Settings::load_or_wait(flags, file),
+            Self::Watching => client::Settings::load(flags, file),
+        }
+    }
+}
+
 pub struct Service {
     pub clock: Clock,
     pub coverage: Coverage,
     pub views: Arc<Views>,
-    pub admin_address: SocketAddr,
-    history: Recording,
+    pub history: Recording,
+    admin_at: HostPort,
     webhook: Option<Webhook>,
     /// Until it is served.
-    admin: Option<(Admin, TcpListener)>,
+    admin: Option<Admin>,
+    admin_listener: Option<TcpListener>,
     /// Nothing is sent: it disconnects when the engine has ended.
     engine: Option<mpsc::Receiver<()>>,
 }
 
 impl Service {
-    /// Also gives what the state folder remembers, which the engine must get before anything else.
-    pub fn open(config: &Config, settings: &Settings, journal: Option<Journal>) -> Result<(Self, Input), Failure> {
-        let (gate, webhook) = (Gate::load(&config.admin)?, config.webhook.settings()?);
+    pub fn open(config: &Config, settings: &Settings, journal: Option<Journal>) -> Result<Self, Failure> {
+        let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
         let (clock, coverage, views) = (Clock::start(), Coverage::new(), Arc::new(Views::default()));
-        let (history, remembered) = Recording::start(config, settings.instance.clone(), journal, &coverage)?;
-        let (listener, admin_address) =
-            socket::listen(&config.admin.listen.0, "--admin").map_err(Failure::at_run_time)?;
+        let history = Recording::start(config, settings.instance.clone(), journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),
             views: views.clone(),
@@ -102,15 +123,23 @@ impl Service {
             history: history.recorder.clone(),
             recorder,
             gate,
+            recalled: history.recalled.clone(),
         };
-        let admin = Some((admin, listener));
+        let (admin, admin_at) = (Some(admin), config.admin.listen.0.clone());
         let webhook = webhook.map(|webhook| {
             let (webhook, deliver) =
                 Webhook::open(webhook, settings.instance.clone(), coverage.clone()).map_err(Failure::at_run_time)?;
             spawn("webhook", deliver).map(|()| webhook)
         });
         let webhook = webhook.transpose()?;
-        Ok((Self { clock, coverage, views, admin_address, history, webhook, admin, engine: None }, remembered))
+        Ok(Self { clock, coverage, views, history, admin_at, webhook, admin, admin_listener: None, engine: None })
+    }
+
+    /// For [`Duty::Watching`]. Without this call, [`Self::start_admin`] waits for its address.
+    pub fn bind_admin(&mut self) -> Result<SocketAddr, Failure> {
+        let (listener, address) = socket::listen(&self.admin_at, "--admin").map_err(Failure::at_run_time)?;
+        self.admin_listener = Some(listener);
+        Ok(address)
     }
 
     pub fn outputs(&self, probe: probe::Inbox) -> Outputs {
@@ -140,9 +169,10 @@ impl Service {
 
     /// Call it once the process is ready, and handles signals.
     pub fn start_admin(&mut self) -> Result<(), Failure> {
-        let Some((admin, listener)) = self.admin.take() else { return Ok(()) };
-        tracing::info!("the page, metrics and the API are on http://{}", self.admin_address);
+        let Some(admin) = self.admin.take() else { return Ok(()) };
+        let (listener, address) = (self.admin_listener.take(), self.admin_at.clone());
         spawn("admin", move || {
+            let listener = listener.unwrap_or_else(|| await_listener(&address, &admin.coverage));
             admin.serve(listener).unwrap_or_else(|error| tracing::error!("the admin server stopped: {error}"))
         })
     }
@@ -154,9 +184,23 @@ impl Service {
 
     /// Call it once whatever feeds the engine has been stopped. It waits for the last words to get out.
     pub fn finish(self) {
+        self.history.recalled.cancel();
         self.await_engine(FLUSH_FOR);
         self.history.finish(FLUSH_FOR);
         self.webhook.inspect(|webhook| webhook.finish(FLUSH_FOR));
+    }
+}
+
+fn await_listener(address: &HostPort, coverage: &Coverage) -> TcpListener {
+    loop {
+        match socket::listen(address, "--admin") {
+            Ok((listener, _)) => return listener,
+            Err(error) => {
+                let detail = format!("{error}; until that works, there is no page, no API and no metrics");
+                coverage.report(BlindSpot::new(Reason::OutputBlocked, detail));
+            }
+        }
+        std::thread::sleep(LISTEN_AGAIN_AFTER);
     }
 }
 

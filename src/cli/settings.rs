@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::service::Duty;
 use crate::config::{BrokerTlsConfig, Config, ConfigError, HistoryConfig, HubConfig, JournalConfig, List, Pattern};
 use crate::history::folder::Limits;
 use crate::journal::Journal;
@@ -20,7 +21,12 @@ const HUB_KEEPS_IDLE_FOR: Duration = Duration::from_secs(14 * 86_400);
 
 impl Config {
     /// `brokers` are those of the process itself. The client repeats a failed request for `retry_for`.
-    pub(super) fn journal(&self, brokers: &[HostPort], retry_for: Duration) -> Result<Option<Journal>, ConfigError> {
+    pub(super) fn journal(
+        &self,
+        brokers: &[HostPort],
+        retry_for: Duration,
+        duty: Duty,
+    ) -> Result<Option<Journal>, ConfigError> {
         let JournalConfig { bootstrap: List(bootstrap), topic, command_config } = &self.journal;
         let bootstrap = match (&bootstrap[..], topic, command_config) {
             ([], None, None) => return Ok(None),
@@ -34,7 +40,7 @@ impl Config {
         if topic.len() > MAX_TOPIC_LEN || !topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
             return Err(ConfigError::new(format!("journal.topic: `{topic}` is not a topic's name")));
         }
-        let mut settings = self.journal_access()?;
+        let mut settings = self.journal_access(duty)?;
         (settings.retry_for, settings.request_timeout) = (retry_for, settings.request_timeout.min(JOURNAL_TIMEOUT));
         Ok(Some(Journal { bootstrap: bootstrap.to_vec(), topic, settings: Arc::new(settings) }))
     }
@@ -56,12 +62,13 @@ impl Config {
         })
     }
 
-    fn journal_access(&self) -> Result<client::Settings, ConfigError> {
+    fn journal_access(&self, duty: Duty) -> Result<client::Settings, ConfigError> {
         let Some(own) = &self.journal.command_config else {
-            return client::Settings::load(&self.broker_tls, self.command_config.as_deref());
+            return duty.own_connections(&self.broker_tls, self.command_config.as_deref());
         };
         let renamed = |message: &str| message.replace("--command-config", "journal.command_config");
-        let settings = client::Settings::load(&BrokerTlsConfig::default(), Some(own))
+        let settings = duty
+            .own_connections(&BrokerTlsConfig::default(), Some(own))
             .map_err(|error| ConfigError::new(renamed(&error.to_string())))?;
         settings.warnings.iter().for_each(|warning| tracing::warn!("{}", Printable(&renamed(warning))));
         Ok(settings)

@@ -43,8 +43,11 @@ impl SourceArgs {
             Place { url: None, .. } => own_admin_address()?,
         };
         let token = match self.token_file {
-            Some(path) => Some(Token::read(&path, "--token-file")?),
-            None => own_admin(TOKEN_VARIABLE)?.token_file.map(|path| Token::read(&path, TOKEN_VARIABLE)).transpose()?,
+            Some(path) => Some(Token::read(&path, "--token-file").map_err(ConfigError::from)?),
+            None => {
+                let token = own_admin(TOKEN_VARIABLE)?.token_file.map(|path| Token::read(&path, TOKEN_VARIABLE));
+                token.transpose().map_err(ConfigError::from)?
+            }
         };
         Ok(Source::url(url, token)?)
     }

@@ -21,6 +21,8 @@ pub enum Error {
     Login { broker: HostPort, cause: String },
     #[error("cannot get an OAUTHBEARER token: {0}")]
     Token(String),
+    #[error("{0}")]
+    Settings(String),
     #[error("not authorized: it takes the ACL {0}")]
     Denied(Acl),
     #[error("there is no topic {0}")]

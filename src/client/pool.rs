@@ -56,16 +56,17 @@ impl Pool {
                 outcome => return outcome,
             }
         }
-        let mut connection = Connection::open(broker, &self.settings).await?;
-        if let Some(login) = &self.settings.login {
+        let settings = self.settings.complete()?;
+        let mut connection = Connection::open(broker, settings).await?;
+        if let Some(login) = &settings.login {
             sasl::log_in(&mut connection, login).await?;
             return self.call_on(connection, request).await;
         }
         let asked_at = Instant::now();
         match self.call_on(connection, request).await {
             // A SASL listener hangs up on a stranger without a word.
-            Err(error @ Error::Unreachable { .. }) if asked_at.elapsed() < self.settings.request_timeout => {
-                Err(sasl::demand_of(broker, &self.settings).await.unwrap_or(error))
+            Err(error @ Error::Unreachable { .. }) if asked_at.elapsed() < settings.request_timeout => {
+                Err(sasl::demand_of(broker, settings).await.unwrap_or(error))
             }
             outcome => outcome,
         }

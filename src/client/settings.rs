@@ -1,6 +1,7 @@
 //! How offsetwatch's own connections are secured: from `--command-config` and the `--broker-*` flags.
 
 mod jaas;
+mod late;
 mod login;
 mod properties;
 mod stores;
@@ -10,10 +11,11 @@ mod tests;
 use std::path::Path;
 use std::time::Duration;
 
+use late::Late;
 use properties::Properties;
 
 use super::sasl::Login;
-use crate::config::{BrokerTlsConfig, ConfigError, RoutePair};
+use crate::config::{BrokerTlsConfig, ConfigError, FileProblem, RoutePair};
 use crate::model::HostPort;
 use crate::tls::{Connector, ConnectorFiles};
 
@@ -33,17 +35,25 @@ pub struct Settings {
     pub own_routes: Vec<RoutePair>,
     pub(super) tls: Option<Connector>,
     pub(super) login: Option<Login>,
+    /// Where those two are to come from, if that could not be read at the start.
+    late: Option<Box<Late>>,
 }
 
 impl Settings {
     /// The flags win over the file: for whether TLS is on, for what is trusted, and for what is shown.
     pub fn load(flags: &BrokerTlsConfig, command_config: Option<&Path>) -> Result<Self, ConfigError> {
+        Ok(Self::read(flags, command_config)?)
+    }
+
+    fn read(flags: &BrokerTlsConfig, command_config: Option<&Path>) -> Result<Self, FileProblem> {
         flags.check()?;
         let name = command_config.map(|path| format!("{} (--command-config)", path.display())).unwrap_or_default();
         let in_file = |problem: String| ConfigError::new(format!("{name}: {problem}"));
-        let mut properties = command_config.map(Properties::read).transpose().map_err(in_file)?.unwrap_or_default();
+        let bytes = command_config.map(std::fs::read).transpose();
+        let bytes = bytes.map_err(|error| FileProblem::Unreadable(in_file(error.to_string())))?;
+        let mut properties = Properties::parse(&bytes.unwrap_or_default()).map_err(in_file)?;
         let (mut settings, files) = Self::from_properties(flags, &mut properties).map_err(in_file)?;
-        settings.tls = files.map(Connector::from_files).transpose().map_err(ConfigError::new)?;
+        settings.tls = files.map(Connector::from_files).transpose()?;
         settings.warnings = properties.unused().map(|warning| format!("{name}: {warning}")).collect();
         Ok(settings)
     }
@@ -77,6 +87,7 @@ impl Settings {
             warnings: Vec::new(),
             own_routes: Vec::new(),
             tls: None,
+            late: None,
             login: has_sasl.then(|| login::read(properties, request_timeout)).transpose()?,
         };
         let files = (has_tls || flags.is_enabled()).then(|| stores::read(properties, flags.into())).transpose()?;

@@ -1,5 +1,6 @@
 //! The section on forwarding, and the mode that it amounts to.
 
+use std::net::ToSocketAddrs;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub struct ProxyConfig {
     pub(super) listen: Option<ListenAddress>,
     pub broker_ports: Option<PortRange>,
     pub advertise: Option<Host>,
+    pub(super) allow_unverified_clients: bool,
     pub observe: bool,
     pub connect_timeout: Span,
     pub drain_timeout: Span,
@@ -34,6 +36,7 @@ impl Default for ProxyConfig {
             listen: None,
             broker_ports: None,
             advertise: None,
+            allow_unverified_clients: false,
             observe: true,
             // Clients give a connection 10 s, and can no longer tell that ours is not made.
             connect_timeout: Span(Duration::from_secs(8)),
@@ -58,7 +61,30 @@ impl Config {
     pub fn mode(&self) -> Result<Mode, ConfigError> {
         self.tls.check()?;
         self.broker_tls.check()?;
-        self.proxy.mode().map_err(ConfigError::new)
+        let mode = self.proxy.mode().map_err(ConfigError::new)?;
+        self.check_who_gets_the_identity(&mode)?;
+        Ok(mode)
+    }
+
+    /// To the brokers, whoever connects to the proxy is the principal of `--broker-cert`.
+    fn check_who_gets_the_identity(&self, mode: &Mode) -> Result<(), ConfigError> {
+        let has_identity = self.broker_tls.is_enabled() && self.broker_tls.cert.is_some();
+        if !has_identity || self.tls.client_ca.is_some() || self.proxy.allow_unverified_clients {
+            return Ok(());
+        }
+        let listeners = match mode {
+            Mode::Routes(routes) => routes.iter().map(|route| route.listen.clone()).collect(),
+            Mode::Gateway(_) | Mode::Transparent(_) => vec![self.proxy.listen()],
+        };
+        let is_loopback = |HostPort { host, port }: &HostPort| {
+            (&**host, *port).to_socket_addrs().is_ok_and(|mut all| all.all(|at| at.ip().to_canonical().is_loopback()))
+        };
+        listeners.iter().find(|listener| !is_loopback(listener)).map_or(Ok(()), |open| {
+            Err(ConfigError(format!(
+                "anyone who can reach {open} would have the identity of --broker-cert (broker_tls.cert); listen on \
+                 loopback, verify clients with --tls-client-ca, or give --allow-unverified-clients if that is meant"
+            )))
+        })
     }
 }
 

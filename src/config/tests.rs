@@ -38,7 +38,7 @@ fn the_example_shows_every_key_and_the_true_defaults() {
     shown.history.state_dir = None;
     (shown.webhook.url, shown.webhook.page_url) = (None, None);
     (shown.journal, shown.hub.bootstrap) = Default::default();
-    shown.admin.token_file = None;
+    (shown.admin.token_file, shown.admin.hosts) = Default::default();
     let ProxyConfig { observe, connect_timeout, drain_timeout, threads, max_connections, .. } = shown.proxy;
     shown.proxy =
         ProxyConfig { observe, connect_timeout, drain_timeout, threads, max_connections, ..ProxyConfig::default() };

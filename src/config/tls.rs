@@ -16,7 +16,7 @@ pub struct ClientTlsConfig {
     pub ca_password: Option<Secret>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BrokerTlsConfig {
     enabled: Option<bool>,

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use subtle::ConstantTimeEq;
 
-use super::ConfigError;
+use super::{ConfigError, FileProblem};
 use crate::model::decode_saved_text;
 
 /// It must fit into a request's head, also as a Basic password.
 const MAX_TOKEN_BYTES: usize = 4_096;
+const EMPTY: &str = "it is empty; `openssl rand -hex 32` makes a token";
 
 /// It has no `Debug` or `Display`, so that it cannot end up in a message.
 #[derive(Clone)]
@@ -18,12 +19,15 @@ pub struct Token(String);
 
 impl Token {
     /// `setting` is the flag or key that named the file.
-    pub fn read(path: &Path, setting: &str) -> Result<Self, ConfigError> {
+    pub fn read(path: &Path, setting: &str) -> Result<Self, FileProblem> {
         let refuse = |problem: &dyn std::fmt::Display| ConfigError(format!("{setting}: {}: {problem}", path.display()));
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(4 * MAX_TOKEN_BYTES as u64).read_to_end(&mut bytes));
-        read.map_err(|error| refuse(&error))?;
-        Self::parse(&bytes).map_err(|problem| refuse(&problem))
+        read.map_err(|error| FileProblem::Unreadable(refuse(&error)))?;
+        Self::parse(&bytes).map_err(|problem| match problem {
+            EMPTY => FileProblem::Unreadable(refuse(&problem)),
+            _ => FileProblem::Malformed(refuse(&problem)),
+        })
     }
 
     fn parse(bytes: &[u8]) -> Result<Self, &'static str> {
@@ -31,7 +35,7 @@ impl Token {
         // `echo "token" > file` keeps the quotes on Windows.
         let unquoted = |quote| text.trim().strip_prefix(quote)?.strip_suffix(quote);
         match unquoted('"').or(unquoted('\'')).unwrap_or(text.trim()) {
-            "" => Err("it is empty; `openssl rand -hex 32` makes a token"),
+            "" => Err(EMPTY),
             token if token.len() > MAX_TOKEN_BYTES => Err("it is too long for a token"),
             token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Self(token.to_owned())),
             _ => Err("it must hold only the token: one word of ASCII"),

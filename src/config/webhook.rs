@@ -6,7 +6,7 @@ use reqwest::Url;
 use serde::Deserialize;
 
 use super::values::{Span, choice};
-use super::{ConfigError, Secret};
+use super::{ConfigError, FileProblem, Secret};
 use crate::engine::Severity;
 
 const ALERTS_PATH: &str = "api/v2/alerts";
@@ -34,12 +34,35 @@ pub enum WebhookFormat {
 
 /// It has no `Debug`, since the URL is a secret.
 pub struct WebhookSettings {
-    pub url: Url,
+    pub url: WebhookUrl,
     pub format: WebhookFormat,
     pub min_severity: Severity,
     pub blind_after: Duration,
     pub timeout: Duration,
     pub page_url: Option<Url>,
+}
+
+#[derive(Clone)]
+pub struct WebhookUrl {
+    secret: Secret,
+    format: WebhookFormat,
+}
+
+impl WebhookUrl {
+    /// A file is read each time, so it may come late or change.
+    pub fn read(&self) -> Result<Url, FileProblem> {
+        let unreadable = |why: &str| FileProblem::Unreadable(ConfigError(format!("webhook.url: {why}")));
+        let text = match self.secret.reveal() {
+            Ok(text) if text.trim().is_empty() && self.secret.file().is_some() => Err(unreadable("its file is empty")),
+            Ok(text) => Ok(text),
+            Err(error) => Err(unreadable(&format!("cannot read its file: {error}"))),
+        }?;
+        let mut url = http_url("webhook.url", &text)?;
+        if self.format == WebhookFormat::Alertmanager && !url.path().ends_with("/alerts") {
+            url.set_path(&format!("{}/{ALERTS_PATH}", url.path().trim_end_matches('/')));
+        }
+        Ok(url)
+    }
 }
 
 impl Default for WebhookConfig {
@@ -57,13 +80,15 @@ impl Default for WebhookConfig {
 }
 
 impl WebhookConfig {
+    pub(super) fn page_host(&self) -> Option<String> {
+        http_url("webhook.page_url", self.page_url.as_deref()?).ok()?.host_str().map(str::to_owned)
+    }
+
     pub fn settings(&self) -> Result<Option<WebhookSettings>, ConfigError> {
         let Some(secret) = &self.url else { return Ok(None) };
-        let text =
-            secret.reveal().map_err(|error| ConfigError(format!("webhook.url: cannot read its file: {error}")))?;
-        let mut url = http_url("webhook.url", &text)?;
-        if self.format == WebhookFormat::Alertmanager && !url.path().ends_with("/alerts") {
-            url.set_path(&format!("{}/{ALERTS_PATH}", url.path().trim_end_matches('/')));
+        let url = WebhookUrl { secret: secret.clone(), format: self.format };
+        if let Err(FileProblem::Malformed(error)) = url.read() {
+            return Err(error);
         }
         if self.timeout.0.is_zero() {
             return Err(ConfigError::new("webhook.timeout: must be more than 0s"));

@@ -50,7 +50,7 @@ struct State {
 }
 
 impl Recorder {
-    pub fn new(instance: Name, interval: Duration, coverage: Coverage, stdout: Outlet, folder: Option<Outlet>) -> Self {
+    pub fn new(instance: Name, interval: Duration, coverage: Coverage, stdout: Outlet) -> Self {
         Self(Arc::new(Mutex::new(State {
             instance,
             interval,
@@ -60,7 +60,7 @@ impl Recorder {
             repeated: BTreeSet::new(),
             troubled: HashSet::new(),
             stdout: Some(stdout),
-            folder,
+            folder: None,
             journal: None,
             is_muted: false,
             stamped: Timestamp::MIN,
@@ -72,19 +72,30 @@ impl Recorder {
     }
 
     /// Takes on what an earlier run left, starts the folder's next file with it, and gives it for the engine.
-    pub fn resume(&self, earlier: &Latest) -> Input {
+    /// If the folder has opened late, the commits and incidents of this run are the newer ones.
+    pub fn resume(&self, earlier: &Latest, folder: Outlet) -> Input {
         let mut state = self.state();
-        let commits = earlier.positions().filter(|sighted| sighted.position.committed_offset.is_some());
+        let has_commit = |position: &Position| position.committed_offset.is_some();
+        let is_wanted = |old: &Position| has_commit(old) && !state.tracker.last_of(old).is_some_and(has_commit);
+        let commits = earlier.positions().filter(|sighted| is_wanted(&sighted.position));
         let positions: Vec<_> = commits.map(|s| Position { assigned: false, ..(*s.position).clone() }).collect();
         positions.iter().for_each(|position| state.tracker.remember(Arc::new(position.clone())));
         let mut incidents = Vec::new();
         for record in earlier.incident_records() {
             if let Record::Incident { incident, .. } = &record {
+                if state.incidents.incident(&incident.id).is_some() {
+                    continue;
+                }
                 incidents.push((**incident).clone());
             }
             state.incidents.add(record);
         }
+        state.folder = Some(folder);
         state.send_snapshot();
+        // The process is ending, and the writer must too.
+        if state.stdout.is_none() {
+            state.folder = None;
+        }
         Input::Remembered { positions, incidents }
     }
 

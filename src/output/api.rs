@@ -1,6 +1,7 @@
 //! The admin address: probes, metrics, the page and the read-only API.
 
 mod gate;
+mod hosts;
 mod server;
 
 use std::sync::Arc;
@@ -8,8 +9,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::{Query, Request, State};
 use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::get;
 pub use gate::Gate;
@@ -19,6 +21,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::packed::Packed;
 use super::page::Page;
@@ -30,6 +33,8 @@ use crate::model::Name;
 
 /// Histogram samples pile up until the recorder is scraped or tended.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
+/// Most state folders are read well within this.
+const AWAIT_STATE_FOR: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Admin {
@@ -39,28 +44,33 @@ pub struct Admin {
     pub history: Recorder,
     pub recorder: PrometheusHandle,
     pub gate: Gate,
+    /// Cancelled once the state folder has been read, or given up on for now.
+    pub recalled: CancellationToken,
 }
 
 impl Admin {
     /// Blocks for good. Call it once the Kafka listeners are bound: answering at all then means ready.
     pub fn serve(self, listener: std::net::TcpListener) -> std::io::Result<()> {
         let recorder = self.recorder.clone();
-        self.gate.warn_if_exposed(listener.local_addr()?);
+        let address = listener.local_addr()?;
+        tracing::info!("the page, metrics and the API are on http://{address}");
+        let gate = self.gate.clone().guard(address, &self.coverage);
         let page = Page::new(self.instance.clone(), self.views.clone(), self.coverage.clone());
         let router = Router::new()
             .merge(page.clone().routes())
-            .route("/healthz", get("ok\n"))
-            .route("/readyz", get("ok\n"))
-            .route("/metrics", get(scrape))
             .route("/api/v1/positions", get(positions))
             .route("/api/v1/incidents", get(incidents))
             .route("/api/v1/history", get(history))
+            .route_layer(from_fn_with_state(self.recalled.clone(), once_recalled))
             .route("/api/v1/coverage", get(coverage))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get("ok\n"))
+            .route("/metrics", get(scrape))
             .fallback((
                 StatusCode::NOT_FOUND,
                 Json(json!({"error": "no such route; the page at / links to the others"})),
             ))
-            .layer(axum::middleware::from_fn_with_state(self.gate.clone(), Gate::check))
+            .layer(from_fn_with_state(gate, Gate::check))
             .with_state(self);
         // One thread renders, so that a large reply neither delays the probes nor takes every core.
         let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build()?;
@@ -74,6 +84,14 @@ impl Admin {
             tokio::spawn(page.follow_lag());
             server::serve(tokio::net::TcpListener::from_std(listener)?, router).await
         })
+    }
+}
+
+/// Until then the lists are empty, which would look like health.
+async fn once_recalled(State(recalled): State<CancellationToken>, request: Request, next: Next) -> Response {
+    match tokio::time::timeout(AWAIT_STATE_FOR, recalled.cancelled()).await {
+        Ok(()) => next.run(request).await,
+        Err(_) => refusal(StatusCode::SERVICE_UNAVAILABLE, "the state folder is still being read; try again shortly"),
     }
 }
 

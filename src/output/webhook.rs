@@ -49,6 +49,9 @@ impl Webhook {
         coverage: Coverage,
     ) -> Result<(Self, impl FnOnce() + Send), String> {
         let courier = Courier::new(&settings)?;
+        if let Err(problem) = settings.url.read() {
+            coverage.report(BlindSpot::new(Reason::Webhook, format!("{problem}; messages wait until it can be read")));
+        }
         let state = State { outbox: Outbox::new(settings.min_severity), is_finishing: false, is_finished: false };
         let webhook = Self(Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), coverage }));
         let shared = webhook.0.clone();

@@ -8,7 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use shell_quote::{Bash, QuoteRefExt};
 
-use crate::config::Secret;
+use crate::config::{ConfigError, FileProblem, Secret};
 use crate::model::decode_saved_text;
 
 const JAVA_KEYSTORE_MAGIC: [&[u8]; 2] = [&[0xfe, 0xed, 0xfe, 0xed], &[0xce; 4]];
@@ -30,18 +30,34 @@ enum Source {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct FileError(String);
+#[error("{message}")]
+pub struct FileError {
+    message: String,
+    is_unreadable: bool,
+}
+
+impl From<FileError> for FileProblem {
+    fn from(FileError { message, is_unreadable }: FileError) -> Self {
+        let error = ConfigError::new(message);
+        if is_unreadable { Self::Unreadable(error) } else { Self::Malformed(error) }
+    }
+}
 
 impl FileError {
+    fn new(message: String) -> Self {
+        Self { message, is_unreadable: false }
+    }
+
     pub fn no_system_roots() -> Self {
-        Self("--broker-tls: this system has no root certificates; give the brokers' CA with --broker-ca".to_owned())
+        Self::new(
+            "--broker-tls: this system has no root certificates; give the brokers' CA with --broker-ca".to_owned(),
+        )
     }
 }
 
 impl From<rustls::Error> for FileError {
     fn from(error: rustls::Error) -> Self {
-        Self(format!("cannot set up TLS: {error}"))
+        Self::new(format!("cannot set up TLS: {error}"))
     }
 }
 
@@ -109,10 +125,14 @@ impl TlsFile {
     }
 
     pub fn error(&self, problem: &str) -> FileError {
-        FileError(match self.path() {
+        FileError::new(match self.path() {
             Some(path) => format!("cannot use {} ({}): {problem}", path.display(), self.setting),
             None => format!("cannot use {}: {problem}", self.setting),
         })
+    }
+
+    fn unreadable(&self, problem: &str) -> FileError {
+        FileError { is_unreadable: true, ..self.error(problem) }
     }
 
     fn path(&self) -> Option<&Path> {
@@ -131,9 +151,9 @@ impl TlsFile {
             Source::Path(path) => path,
             Source::Inline(pem) => return Ok(Content::Pem(pem.clone())),
         };
-        let bytes = std::fs::read(path).map_err(|error| self.error(&error.to_string()))?;
+        let bytes = std::fs::read(path).map_err(|error| self.unreadable(&error.to_string()))?;
         if bytes.trim_ascii().is_empty() {
-            return Err(self.error("it is empty"));
+            return Err(self.unreadable("it is empty"));
         }
         if JAVA_KEYSTORE_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
             let (from, to) = (quoted(path), quoted(&path.with_extension("converted.p12")));
@@ -149,7 +169,7 @@ impl TlsFile {
         let key = self.password_key;
         let password = self.password.as_ref().map(Secret::reveal).transpose();
         let password =
-            password.map_err(|error| self.error(&format!("cannot read the file that {key} names: {error}")))?;
+            password.map_err(|error| self.unreadable(&format!("cannot read the file that {key} names: {error}")))?;
         KeyStore::from_pkcs12(&bytes, password.as_deref().unwrap_or(""), policy).map(Content::Pkcs12).map_err(|error| {
             self.error(&match error {
                 p12_keystore::error::Error::MacError(_) if password.is_none() => {

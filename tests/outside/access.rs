@@ -7,6 +7,8 @@ use std::time::Duration;
 use kafka_protocol::messages::SaslHandshakeRequest;
 use rustix::process::Signal;
 
+use crate::command_line::assert_refused;
+use crate::support::certificates::Authority;
 use crate::support::kafka::KAFKA;
 use crate::support::offsetwatch::{Offsetwatch, command};
 use crate::support::outcome::{Outcome, Saved};
@@ -54,8 +56,81 @@ fn a_new_token_needs_no_restart_and_an_emptied_file_opens_nothing() {
         std::fs::write(file.to_string(), content).unwrap();
         assert_eq!(["Bearer old", "Bearer new", "Bearer "].map(|offer| status(&proxy, "/", offer)), [401, 200, 401]);
     }
+    std::fs::write(file.to_string(), "two words").unwrap();
     Outcome::of(&format!("run --route 0={} --admin 0 --set admin.token_file={file}", free_address()))
-        .expect(2, &["admin.token_file", "it is empty"]);
+        .expect(2, &["admin.token_file", "only the token"]);
+}
+
+fn status_as(proxy: &Offsetwatch, path: &str, host: &str) -> u16 {
+    http(proxy, path, &format!("Host: {host}"))[9..12].parse().unwrap()
+}
+
+#[test]
+fn a_name_that_a_web_page_could_have_is_refused() {
+    let names = "--set admin.hosts=Watch.Example,*.pods.example --set webhook.page_url=https://page.example/a/";
+    let on_loopback = idle_proxy(names);
+    let admin = free_address();
+    let everywhere = format!("--route 0={} --admin :{} {names}", free_address(), port_of(&admin));
+    let on_network = Offsetwatch::start_with_admin(&admin, &everywhere);
+
+    let own = [
+        "127.0.0.1:9640",
+        "[::1]:80",
+        "192.0.2.7",
+        "LocalHost:1",
+        "watch.example.",
+        "a.pods.example:1",
+        "page.example",
+    ];
+    let private = ["offsetwatch:9640", "hub.kafka.svc", "hub.kafka.svc.cluster.local:9640", "ip-10-0-0-1.ec2.internal"];
+    let foreign = ["site.example", "127.0.0.1.site.example", "localhost.site.example", "a.svc.example", "com.", "a b"];
+    for path in ["/", "/metrics", "/api/v1/positions", "/api/v1/incidents", "/api/v1/coverage"] {
+        for (hosts, expected) in [(&own[..], [200, 200]), (&private, [403, 200]), (&foreign, [403, 403])] {
+            for host in hosts {
+                assert_eq!(
+                    [&on_loopback, &on_network].map(|proxy| status_as(proxy, path, host)),
+                    expected,
+                    "{host}{path}"
+                );
+            }
+        }
+    }
+    assert_eq!(["/healthz", "/readyz"].map(|path| status_as(&on_loopback, path, "site.example")), [200; 2]);
+    assert_refused("run --bootstrap k:1 --set admin.hosts=watch.example:9640", 2, &["admin.hosts", "the port"]);
+}
+
+#[test]
+fn whoever_has_the_token_may_use_any_name() {
+    let file = Saved::new("right");
+    let proxy = idle_proxy(&format!("--set admin.token_file={file}"));
+    for (path, without) in [("/", 401), ("/metrics", 403)] {
+        let offers = ["", "\r\nAuthorization: Bearer wrong", "\r\nAuthorization: Bearer right"];
+        assert_eq!(offers.map(|offer| status_as(&proxy, path, &format!("site.example{offer}"))), [without, 401, 200]);
+    }
+}
+
+#[test]
+fn the_brokers_certificate_is_not_lent_to_the_network_unless_that_is_meant() {
+    let (authority, broker) = (Authority::new(), free_address());
+    let identity = authority.issue(&["localhost"]).both;
+    let common = format!("--broker-ca {} --broker-cert {identity}", authority.ca);
+    let [first, second] = [(); 2].map(|()| free_ports(1));
+    for open in [
+        format!("--bootstrap {broker} --listen :{first}"),
+        format!("--bootstrap {broker} --listen [::]:{first} --tls-cert {identity}"),
+        format!("--route {second}={broker} --route :{first}={broker}"),
+        format!("--transparent --listen :{first}"),
+    ] {
+        let named = ["--broker-cert", &first.to_string(), "--tls-client-ca", "--allow-unverified-clients"];
+        assert_refused(&format!("run {open} {common}"), 2, &named);
+    }
+    for safe_or_meant in [
+        format!("--route localhost:{first}={broker}"),
+        format!("--route :{first}={broker} --tls-cert {identity} --tls-client-ca {}", authority.ca),
+        format!("--route :{first}={broker} --allow-unverified-clients"),
+    ] {
+        assert_eq!(Offsetwatch::start("", &format!("{safe_or_meant} {common}")).get("/readyz"), "ok\n");
+    }
 }
 
 #[test]

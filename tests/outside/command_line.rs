@@ -39,10 +39,11 @@ fn a_busy_port_is_named() {
         ("--listen", format!("--bootstrap k:1 --admin {admin} --listen {busy}")),
         ("--broker-ports", format!("--bootstrap k:1 --admin {admin} --listen {free} --broker-ports {busy}-{busy}")),
         ("--route", format!("--route {busy}=k:1 --admin {admin}")),
-        ("--admin", format!("--route {free}=k:1 --admin {address}")),
+        ("--admin", format!("--bootstrap {free} --admin {address} --fail-on warning -- true")),
     ] {
         assert_refused(&format!("run {arguments}"), 1, &[flag, &address, "in use"]);
     }
+    assert_refused(&format!("hub --bootstrap {free} --admin {address}"), 1, &["--admin", &address, "in use"]);
 }
 
 #[test]

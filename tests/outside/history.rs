@@ -14,9 +14,17 @@ use crate::support::{ensure, eventually, free_address, unique};
 const OFTEN: &str = "--set checkpoint.interval=100ms";
 const NEVER: &str = "--set checkpoint.interval=1d";
 
-fn second_run(folder: &StateDir) -> Outcome {
-    let [listen, broker, admin] = [(); 3].map(|()| free_address());
-    Outcome::of(&format!("run --route {listen}={broker} --admin {admin} --state-dir {folder}"))
+/// A hub exits. A proxy forwards, and says the same as a blind spot.
+#[track_caller]
+fn assert_is_kept_out_of(folder: &StateDir, said: &str) -> Offsetwatch {
+    let [broker, admin] = [(); 2].map(|()| free_address());
+    Outcome::of(&format!("hub --bootstrap {broker} --admin {admin} --state-dir {folder}")).expect(1, &[said]);
+    let proxy = proxy_to_coordinator(&format!("--state-dir {folder} {OFTEN}"));
+    commit_through(&proxy, "billing", 9);
+    proxy.await_position(json!({"group": "billing", "committed_offset": 9}));
+    let spot = proxy.await_blind_spot(json!({"reason": "state_dir"}));
+    assert!(spot["detail"].as_str().unwrap().contains(said), "{spot}");
+    proxy
 }
 
 #[test]
@@ -62,10 +70,22 @@ fn an_incident_and_the_commit_before_it_are_written_at_once_to_private_files() {
 }
 
 #[test]
-fn a_second_writer_is_refused() {
+fn a_second_writer_gets_the_folder_only_after_the_first_and_keeps_the_newer_commits() {
     let folder = StateDir::new();
-    let _first = proxy_to_coordinator(&format!("--state-dir {folder}"));
-    second_run(&folder).expect(1, &[&format!("another offsetwatch is writing to {folder}")]);
+    let mut first = proxy_to_coordinator(&format!("--state-dir {folder} {OFTEN}"));
+    for (group, offset) in [("billing", 5), ("shipping", 7)] {
+        commit_through(&first, group, offset);
+        folder.await_written(json!({"group": group, "committed_offset": offset}));
+    }
+    let _second = assert_is_kept_out_of(&folder, &format!("another offsetwatch is writing to {folder}"));
+    assert!(!folder.text().contains(r#""committed_offset":9"#));
+
+    first.process.kill();
+    folder.await_written(json!({"group": "billing", "committed_offset": 9}));
+    for (group, offset) in [("billing", 9), ("shipping", 7)] {
+        let exported = Outcome::of(&format!("export --group {group} --state-dir {folder}")).stdout;
+        assert_eq!(exported, format!("{group},orders,0,{offset}"));
+    }
 }
 
 #[test]
@@ -92,7 +112,7 @@ fn a_newer_format_is_refused_by_name_and_left_intact() {
     proxy.process.kill();
     let file = folder.append("{\"format\":2,\"kind\":\"new\"}\n");
     let before = (folder.files(), folder.text());
-    second_run(&folder).expect(1, &[&format!("{}, line 2, is in format 2", file.display())]);
+    assert_is_kept_out_of(&folder, &format!("{}, line 2, is in format 2", file.display()));
     assert_eq!((folder.files(), folder.text()), before);
 }
 

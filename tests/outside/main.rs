@@ -50,6 +50,7 @@ mod route;
 mod sasl;
 mod secrets;
 mod splice;
+mod start;
 mod started_without_offset;
 mod support;
 mod tls;

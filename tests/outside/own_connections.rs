@@ -198,8 +198,10 @@ fn bad_addresses_and_files_are_named() {
     assert_refused(&format!("check --bootstrap {nobody}"), 1, &[&nobody, "refused"]);
     assert_refused("check --bootstrap kafka", 2, &["--bootstrap", "HOST:PORT"]);
     assert_refused(&format!("check --bootstrap {nobody} --broker-key a"), 2, &["needs --broker-cert"]);
-    for command in ["check", "run"] {
+    for command in ["check", "hub"] {
         assert_refused(&format!("{command} --bootstrap {nobody} --command-config /no/such"), 2, &["/no/such"]);
+    }
+    for command in ["check", "hub", "run"] {
         assert_refused(&format!("{command} --bootstrap {nobody} --command-config {kerberos}"), 2, &["sasl.mechanism"]);
     }
 }

@@ -91,9 +91,10 @@ fn what_is_below_the_least_severity_is_not_sent() {
 
 #[test]
 fn a_mistake_in_the_settings_is_named_without_the_url() {
+    let malformed = Saved::new(format!("hooks.example/{SECRET}"));
     let mistakes = [
         (format!("webhook.url=hooks.example/{SECRET}"), "webhook.url: not a URL"),
-        (format!("webhook.url=file:/{SECRET}"), "cannot read its file"),
+        (format!("webhook.url=file:{malformed}"), "webhook.url: not a URL"),
         (format!("webhook.uri=https://hooks.example/{SECRET}"), "unknown key"),
         (format!("webhook=https://hooks.example/{SECRET}"), "webhook"),
         (format!("webhook.url:https://hooks.example/{SECRET}"), "KEY=VALUE"),

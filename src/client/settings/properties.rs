@@ -3,7 +3,6 @@
 //! No message quotes a value: a line that was continued by mistake can put a secret into any of them.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use java_properties::PropertiesIter;
@@ -42,10 +41,9 @@ impl FromIterator<(String, String)> for Properties {
 }
 
 impl Properties {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         // What is not Unicode is Latin-1, as Java has it.
-        let text = decode_saved_text(&bytes).unwrap_or_else(|| bytes.iter().copied().map(char::from).collect());
+        let text = decode_saved_text(bytes).unwrap_or_else(|| bytes.iter().copied().map(char::from).collect());
         if text.contains('\0') {
             return Err("it is not a text file".to_owned());
         }

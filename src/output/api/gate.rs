@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
@@ -12,58 +12,100 @@ use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::hosts::Hosts;
 use super::refusal;
-use crate::config::{AdminConfig, ConfigError, Token};
+use crate::config::{Config, ConfigError, FileProblem, Token};
+use crate::coverage::Coverage;
+use crate::model::{BlindSpot, Reason};
 
 const SETTING: &str = "admin.token_file";
-/// Every other route is guarded, so that a new one cannot be forgotten.
-const OPEN_ROUTES: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
+/// They say nothing. Routes that are not named here are guarded, so that a new one cannot be forgotten.
+const PROBES: [&str; 2] = ["/healthz", "/readyz"];
+/// It needs no token.
+const METRICS: &str = "/metrics";
 
 #[derive(Clone)]
-pub struct Gate(Option<Arc<TokenFile>>);
+pub struct Gate {
+    file: Option<Arc<TokenFile>>,
+    hosts: Hosts,
+}
 
 struct TokenFile {
     path: PathBuf,
-    last_good: ArcSwap<Token>,
+    last_good: ArcSwapOption<Token>,
 }
 
 impl Gate {
-    pub fn load(config: &AdminConfig) -> Result<Self, ConfigError> {
-        let Some(path) = config.token_file.clone() else { return Ok(Self(None)) };
-        let last_good = ArcSwap::from_pointee(Token::read(&path, SETTING)?);
-        Ok(Self(Some(Arc::new(TokenFile { path, last_good }))))
+    pub fn load(config: &Config) -> Result<Self, ConfigError> {
+        let file = config.admin.token_file.clone().map(|path| TokenFile { path, last_good: None.into() });
+        if let Some(Err(FileProblem::Malformed(error))) = file.as_ref().map(TokenFile::token) {
+            return Err(error);
+        }
+        Ok(Self { file: file.map(Arc::new), hosts: Hosts::new(config.admin_hosts()) })
     }
 
-    pub(super) fn warn_if_exposed(&self, address: SocketAddr) {
-        if self.0.is_none() && !address.ip().to_canonical().is_loopback() {
-            tracing::warn!("anyone who can reach {address} can read the API and the page; {SETTING} guards them");
+    /// Says so if the API at `address` is open to the network, or closed to all.
+    pub(super) fn guard(mut self, address: SocketAddr, coverage: &Coverage) -> Self {
+        self.hosts.is_on_network = !address.ip().to_canonical().is_loopback();
+        match self.file.as_deref().map(TokenFile::token) {
+            None if self.hosts.is_on_network => {
+                tracing::warn!("anyone who can reach {address} can read the API and the page; {SETTING} guards them");
+            }
+            Some(Err(problem)) => {
+                let detail = format!("{problem}; the API and the page are closed until it holds a token");
+                coverage.report(BlindSpot::new(Reason::OutputBlocked, detail));
+            }
+            _ => {}
+        }
+        self
+    }
+
+    pub(super) async fn check(State(gate): State<Self>, request: Request, next: Next) -> Response {
+        match gate.objection(&request) {
+            None => next.run(request).await,
+            Some(reply) => reply,
         }
     }
 
-    pub(super) async fn check(State(Self(file)): State<Self>, request: Request, next: Next) -> Response {
-        let Some(file) = file.filter(|_| !OPEN_ROUTES.contains(&request.uri().path())) else {
-            return next.run(request).await;
+    fn objection(&self, request: &Request) -> Option<Response> {
+        let (path, headers) = (request.uri().path(), request.headers());
+        let is_known_host = headers.get_all(header::HOST).iter().all(|host| self.hosts.knows(host));
+        let file = match &self.file {
+            _ if PROBES.contains(&path) => return None,
+            file if is_known_host && (file.is_none() || path == METRICS) => return None,
+            Some(file) if path != METRICS || headers.contains_key(header::AUTHORIZATION) => file,
+            _ => {
+                let problem = "the name in this request's Host header is not one of admin.hosts";
+                return Some(refusal(StatusCode::FORBIDDEN, problem));
+            }
         };
-        let problem = match request.headers().get(header::AUTHORIZATION).and_then(offered_token) {
-            Some(offered) if file.token().is(&offered) => return next.run(request).await,
-            Some(_) => "that is not the token in admin.token_file",
-            None => "this needs the token in admin.token_file, as a Bearer token or as the password of any user",
+        // Another site's page has no token, so whoever has it may use any name.
+        let problem = match (file.token(), headers.get(header::AUTHORIZATION).and_then(offered_token)) {
+            (Ok(token), Some(offered)) if token.is(&offered) => return None,
+            (Ok(_), Some(_)) => "that is not the token in admin.token_file",
+            (Ok(_), None) => {
+                "this needs the token in admin.token_file, as a Bearer token or as the password of any user"
+            }
+            (Err(_), _) => "this is closed until admin.token_file holds a token",
         };
         let mut reply = refusal(StatusCode::UNAUTHORIZED, problem);
         for challenge in ["Basic realm=\"offsetwatch\"", "Bearer realm=\"offsetwatch\""] {
             reply.headers_mut().append(header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         }
-        reply
+        Some(reply)
     }
 }
 
 impl TokenFile {
     /// Read each time, because a restart to change the token would interrupt traffic.
-    fn token(&self) -> Arc<Token> {
-        if let Ok(token) = Token::read(&self.path, SETTING) {
-            self.last_good.store(Arc::new(token));
+    fn token(&self) -> Result<Arc<Token>, FileProblem> {
+        match Token::read(&self.path, SETTING).map(Arc::new) {
+            Ok(token) => {
+                self.last_good.store(Some(token.clone()));
+                Ok(token)
+            }
+            Err(problem) => self.last_good.load_full().ok_or(problem),
         }
-        self.last_good.load_full()
     }
 }
 

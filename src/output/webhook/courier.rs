@@ -8,14 +8,14 @@ use reqwest::{Client, StatusCode, Url, redirect};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-use crate::config::WebhookSettings;
+use crate::config::{WebhookSettings, WebhookUrl};
 use crate::http_client;
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 300;
 
 pub struct Courier {
-    url: Url,
-    client: Client,
+    url: WebhookUrl,
+    timeout: Duration,
     runtime: Runtime,
 }
 
@@ -27,19 +27,17 @@ pub struct Failure {
 
 impl Courier {
     pub fn new(WebhookSettings { url, timeout, .. }: &WebhookSettings) -> Result<Self, String> {
-        let failed = |error: &dyn Error| format!("cannot set up the webhook: {error}");
-        let client = http_client::builder_for(url).map_err(|error| failed(&*error))?.timeout(*timeout);
-        // A redirect would turn the POST into a GET. Nothing tends an idle connection between messages.
-        let client = client.redirect(redirect::Policy::none()).pool_max_idle_per_host(0);
-        let client = client.user_agent(concat!("offsetwatch/", env!("CARGO_PKG_VERSION")));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|e| failed(&e))?;
-        Ok(Self { url: url.clone(), client: client.build().map_err(|error| failed(&error))?, runtime })
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| format!("cannot set up the webhook: {error}"))?;
+        Ok(Self { url: url.clone(), timeout: *timeout, runtime })
     }
 
     pub fn post(&self, body: &Value) -> Result<(), Failure> {
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        let (url, client) =
+            self.prepare().map_err(|error| Failure { why: error.to_string(), retry_after: Some(Duration::ZERO) })?;
+        let request = client.post(url.clone()).header(CONTENT_TYPE, "application/json");
         let reply = self.runtime.block_on(async { request.body(body.to_string()).send().await });
-        let reply = reply.map_err(|error| Failure { why: self.cause(error), retry_after: Some(Duration::ZERO) })?;
+        let reply = reply.map_err(|error| Failure { why: cause(error, &url), retry_after: Some(Duration::ZERO) })?;
         let status = reply.status();
         if status.is_success() {
             return Ok(());
@@ -51,11 +49,19 @@ impl Courier {
         Err(Failure { why: format!("it answered {status}"), retry_after: may_pass.then_some(asked) })
     }
 
-    fn cause(&self, error: reqwest::Error) -> String {
-        if error.is_timeout() {
-            return "no answer within webhook.timeout".to_owned();
-        }
-        // A refused certificate names the host, and some services put their secret there.
-        http_client::root_cause(error).replace(self.url.host_str().unwrap_or("HOST"), "HOST")
+    fn prepare(&self) -> Result<(Url, Client), Box<dyn Error>> {
+        let url = self.url.read()?;
+        // A redirect would turn the POST into a GET. Nothing tends an idle connection between messages.
+        let client = http_client::builder_for(&url)?.redirect(redirect::Policy::none()).pool_max_idle_per_host(0);
+        let client = client.timeout(self.timeout).user_agent(concat!("offsetwatch/", env!("CARGO_PKG_VERSION")));
+        Ok((url, client.build()?))
     }
+}
+
+fn cause(error: reqwest::Error, url: &Url) -> String {
+    if error.is_timeout() {
+        return "no answer within webhook.timeout".to_owned();
+    }
+    // A refused certificate names the host, and some services put their secret there.
+    http_client::root_cause(error).replace(url.host_str().unwrap_or("HOST"), "HOST")
 }

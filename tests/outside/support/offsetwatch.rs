@@ -90,9 +90,18 @@ impl Offsetwatch {
         Self::launch(command, "run", address, arguments)
     }
 
-    fn launch(mut command: Command, verb: &str, address: &str, arguments: &str) -> Self {
+    /// `arguments` have an `--admin` of their own, which is reached at `admin`.
+    pub fn start_with_admin(admin: &str, arguments: &str) -> Self {
+        Self::spawn(command(), "", admin.to_owned(), &format!("run {arguments}"))
+    }
+
+    fn launch(command: Command, verb: &str, address: &str, arguments: &str) -> Self {
         let admin = free_address();
-        let process = Process::start(command.args([verb, "--admin", &admin]).args(arguments.split_whitespace()));
+        Self::spawn(command, address, admin.clone(), &format!("{verb} --admin {admin} {arguments}"))
+    }
+
+    fn spawn(mut command: Command, address: &str, admin: String, arguments: &str) -> Self {
+        let process = Process::start(command.args(arguments.split_whitespace()));
         let mut offsetwatch = Self { process, address: address.to_owned(), admin, command };
         offsetwatch.await_ready();
         offsetwatch
