@@ -15,6 +15,7 @@ import org.apache.kafka.clients.admin.TopicDescription;
 import org.apache.kafka.common.ElectionType;
 import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.Uuid;
 import org.apache.kafka.common.TopicPartitionInfo;
 
 /** The admin commands on topics. Those that change something return once the change shows. */
@@ -22,7 +23,11 @@ record Topics(Admin admin) {
     private static final int NO_LEADER = -1;
 
     void create(String topic, int partitions, int replicas) throws Exception {
-        var id = admin.createTopics(List.of(new NewTopic(topic, partitions, (short) replicas))).topicId(topic).get();
+        var created = admin.createTopics(List.of(new NewTopic(topic, partitions, (short) replicas)));
+        created.all().get();
+        // Old brokers have no topic ids.
+        var id = created.topicId(topic).toCompletionStage().exceptionally(none -> Uuid.ZERO_UUID)
+            .toCompletableFuture().get();
         Await.until(topic + " exists", () -> describe(topic).topicId().equals(id));
         for (int index = 0; index < partitions; index++) awaitServed(new TopicPartition(topic, index));
     }

@@ -56,10 +56,18 @@ impl Question for Alter {
             let mut refusals = Refusals::new();
             // Removals first: they take an ACL of their own, and without it nothing has changed yet.
             if !self.remove.is_empty() {
-                refusals.extend(self.remove(client, broker, group).await?);
+                refusals.extend(match self.remove(client, broker, group).await {
+                    // Before Kafka 2.4 nothing removes an offset, but -1 is how a coordinator says that it has none.
+                    Err(Error::Unsupported { .. }) => {
+                        let none = Commit { offset: -1, leader_epoch: None, metadata: String::new() };
+                        let blanks = self.remove.iter().map(|partition| (partition.clone(), none.clone()));
+                        Self::set(client, broker, group, &blanks.collect()).await?
+                    }
+                    refused => refused?,
+                });
             }
             if !self.set.is_empty() {
-                refusals.extend(self.set(client, broker, group).await?);
+                refusals.extend(Self::set(client, broker, group, &self.set).await?);
             }
             // Repeating the others does no harm.
             let passing = refusals.values().find(|error| error.is_retriable()).cloned();
@@ -70,9 +78,14 @@ impl Question for Alter {
 }
 
 impl Alter {
-    async fn set(&self, client: &Client, broker: &HostPort, group: &str) -> Result<Refusals, Error> {
+    async fn set(
+        client: &Client,
+        broker: &HostPort,
+        group: &str,
+        commits: &BTreeMap<TopicPartition, Commit>,
+    ) -> Result<Refusals, Error> {
         let entry = |partition: &TopicPartition| {
-            let commit = &self.set[partition];
+            let commit = &commits[partition];
             OffsetCommitRequestPartition::default()
                 .with_partition_index(partition.partition)
                 .with_committed_offset(commit.offset)
@@ -80,7 +93,7 @@ impl Alter {
                 .with_committed_metadata(Some(text(&commit.metadata)))
         };
         let topic = |name, partitions| OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions);
-        let topics = by_topic(self.set.keys(), entry, topic);
+        let topics = by_topic(commits.keys(), entry, topic);
         let request = OffsetCommitRequest::default().with_group_id(text(group)).with_topics(topics);
         let mut refusals = Refusals::new();
         for topic in client.pool.call(broker, &request).await?.topics {

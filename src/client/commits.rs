@@ -1,16 +1,24 @@
 //! Reads the committed offsets of groups.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::OffsetFetchRequest;
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
-use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponseGroup;
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartitions, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
 use super::partition::by_topic;
 use super::routing::{Outcomes, Question};
 use super::{Answers, Client, Error, Operation, TopicPartition, text};
 use crate::model::{HostPort, Name};
+
+/// Before Kafka 2.5, a broker cannot be asked to wait for a transaction that has just ended. Its markers take less.
+const MARKERS_LAND_WITHIN: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
@@ -58,12 +66,44 @@ impl Question for AskCommits {
         let request = OffsetFetchRequest::default()
             .with_require_stable(self.is_stable)
             .with_groups(groups.iter().map(question).collect());
-        let reply = client.pool.call(broker, &request).await?;
+        let reply = match client.pool.call(broker, &request).await {
+            Err(Error::Unsupported { .. }) => return self.ask_one_by_one(client, broker, groups).await,
+            reply => reply?,
+        };
         Ok(reply.groups.iter().map(|group| (group.group_id.as_str().into(), self.commits(group))).collect())
     }
 }
 
 impl AskCommits {
+    /// Before Kafka 3.0, a request names one group.
+    async fn ask_one_by_one(
+        &self,
+        client: &Client,
+        broker: &HostPort,
+        groups: &[Name],
+    ) -> Result<Outcomes<Name, Commits>, Error> {
+        let (mut outcomes, mut is_stable) = (Outcomes::new(), self.is_stable);
+        for group in groups {
+            let topic =
+                |name, indexes| OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes);
+            let topics = self.named(group).map(|partitions| by_topic(partitions, |each| each.partition, topic));
+            let request = OffsetFetchRequest::default()
+                .with_group_id(text(group))
+                .with_topics(topics)
+                .with_require_stable(is_stable);
+            let reply = match client.pool.call(broker, &request).await {
+                Err(Error::Unsupported { .. }) if is_stable => {
+                    is_stable = false;
+                    tokio::time::sleep(MARKERS_LAND_WITHIN).await;
+                    client.pool.call(broker, &request.with_require_stable(false)).await
+                }
+                reply => reply,
+            };
+            outcomes.insert(group.clone(), self.commits(&as_group(group, reply?)));
+        }
+        Ok(outcomes)
+    }
+
     fn named(&self, group: &str) -> Option<&[TopicPartition]> {
         self.groups.get(group)?.as_deref()
     }
@@ -90,4 +130,23 @@ impl AskCommits {
         }
         Ok(commits)
     }
+}
+
+/// An old reply in the form of a new one.
+fn as_group(group: &str, reply: OffsetFetchResponse) -> OffsetFetchResponseGroup {
+    let topics = reply.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|stored| {
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(stored.partition_index)
+                .with_committed_offset(stored.committed_offset)
+                .with_committed_leader_epoch(stored.committed_leader_epoch)
+                .with_metadata(stored.metadata)
+                .with_error_code(stored.error_code)
+        });
+        OffsetFetchResponseTopics::default().with_name(topic.name).with_partitions(partitions.collect())
+    });
+    OffsetFetchResponseGroup::default()
+        .with_group_id(text(group))
+        .with_error_code(reply.error_code)
+        .with_topics(topics.collect())
 }

@@ -75,10 +75,15 @@ impl Connection {
         self.used_at.elapsed() < MAX_IDLE && self.renew_at.is_none_or(|renew_at| Instant::now() < renew_at)
     }
 
-    /// After an error the connection may be in the middle of a frame, and must be dropped.
     pub async fn call<R: Checked>(&mut self, request: &R) -> Result<R::Response, Error> {
+        self.call_up_to(request, i16::MAX).await
+    }
+
+    /// After any error but [`Error::Unsupported`] the connection may be in the middle of a frame, and must be dropped.
+    pub async fn call_up_to<R: Checked>(&mut self, request: &R, newest: i16) -> Result<R::Response, Error> {
         let api = R::API.name;
-        let version = self.version::<R>().ok_or_else(|| Error::Unsupported { broker: self.broker.clone(), api })?;
+        let version =
+            self.version(request, newest).ok_or_else(|| Error::Unsupported { broker: self.broker.clone(), api })?;
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let frame = encode(request, version, self.correlation_id).map_err(|cause| Error::BadRequest { api, cause })?;
         let outcome = within(self.timeout, self.exchange::<R>(frame)).await;
@@ -87,10 +92,13 @@ impl Connection {
         decode::<R>(reply, version, self.correlation_id).map_err(|cause| Error::BadReply { api, cause })
     }
 
-    /// The highest that both sides speak.
-    fn version<R: Checked>(&self) -> Option<i16> {
+    /// The highest that both sides speak, and that has every field which the request sets.
+    fn version<R: Checked>(&self, request: &R, newest: i16) -> Option<i16> {
         let theirs = self.versions.get(&R::KEY)?;
-        R::API.versions.rev().find(|version| theirs.contains(version))
+        R::API
+            .versions
+            .rev()
+            .find(|version| *version <= newest && theirs.contains(version) && request.compute_size(*version).is_ok())
     }
 
     async fn exchange<R: Checked>(&mut self, frame: Vec<u8>) -> io::Result<Result<Bytes, Error>> {

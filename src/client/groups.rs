@@ -10,6 +10,8 @@ use crate::model::{HostPort, Name};
 
 /// The state of a group that does not exist. DescribeGroups says it of every group that is not classic.
 const DEAD: &str = "Dead";
+/// A reply holds every member's subscription and assignment.
+const MAX_DESCRIBED_AT_ONCE: usize = 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Membership {
@@ -51,7 +53,20 @@ impl Client {
     async fn list_groups(&self, broker: &HostPort) -> Result<Vec<ListedGroup>, Error> {
         let reply = self.pool.call(broker, &ListGroupsRequest::default()).await?;
         Error::check("ListGroups", reply.error_code, || Operation::Describe.on_cluster())?;
-        Ok(reply.groups)
+        // Before Kafka 2.6, the list has no states.
+        let (mut stateless, mut groups): (Vec<_>, Vec<_>) =
+            reply.groups.into_iter().partition(|group| group.group_state.is_empty());
+        for some in stateless.chunks_mut(MAX_DESCRIBED_AT_ONCE) {
+            let names = some.iter().map(|group| group.group_id.clone()).collect();
+            let described = self.pool.call(broker, &DescribeGroupsRequest::default().with_groups(names)).await?.groups;
+            for listed in some {
+                // One that has moved, or that we may not describe, stays without.
+                let found = described.iter().find(|group| group.group_id == listed.group_id);
+                listed.group_state = found.map(|group| group.group_state.clone()).unwrap_or_default();
+            }
+        }
+        groups.append(&mut stateless);
+        Ok(groups)
     }
 }
 

@@ -110,14 +110,28 @@ impl Routed for TopicPartition {
 /// A name on its own is a group's.
 impl Routed for Name {
     async fn locate(client: &Client, groups: &[Self]) -> Result<Outcomes<Self, HostPort>, Error> {
-        const API: &str = "FindCoordinator";
         let keys = groups.iter().map(|group| text(group)).collect();
-        let reply = client.pool.call_any(&FindCoordinatorRequest::default().with_coordinator_keys(keys)).await?;
-        let coordinators = reply.coordinators.iter().map(|found| {
-            let checked = Error::check(API, found.error_code, || Operation::Describe.on_group(&found.key));
-            let broker = checked.and_then(|()| address(&found.host, found.port).ok_or_else(|| Error::left_out(API)));
-            (found.key.as_str().into(), broker)
-        });
-        Ok(coordinators.collect())
+        let reply = match client.pool.call_any(&FindCoordinatorRequest::default().with_coordinator_keys(keys)).await {
+            Err(Error::Unsupported { .. }) => return locate_one_by_one(client, groups).await,
+            reply => reply?,
+        };
+        let found = reply.coordinators.iter();
+        Ok(found.map(|found| coordinator(&found.key, found.error_code, &found.host, found.port)).collect())
     }
+}
+
+/// Before Kafka 3.0, a request names one group.
+async fn locate_one_by_one(client: &Client, groups: &[Name]) -> Result<Outcomes<Name, HostPort>, Error> {
+    let mut outcomes = Outcomes::new();
+    for group in groups {
+        let reply = client.pool.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
+        outcomes.extend([coordinator(group, reply.error_code, &reply.host, reply.port)]);
+    }
+    Ok(outcomes)
+}
+
+fn coordinator(group: &str, code: i16, host: &str, port: i32) -> (Name, Result<HostPort, Error>) {
+    const API: &str = "FindCoordinator";
+    let checked = Error::check(API, code, || Operation::Describe.on_group(group));
+    (group.into(), checked.and_then(|()| address(host, port).ok_or_else(|| Error::left_out(API))))
 }

@@ -48,9 +48,19 @@ impl Pool {
     }
 
     pub async fn call<R: Checked>(&self, broker: &HostPort, request: &R) -> Result<R::Response, Error> {
+        self.call_up_to(broker, request, i16::MAX).await
+    }
+
+    /// In no version after `newest`.
+    pub async fn call_up_to<R: Checked>(
+        &self,
+        broker: &HostPort,
+        request: &R,
+        newest: i16,
+    ) -> Result<R::Response, Error> {
         if let Some(connection) = self.take_idle(broker) {
             let asked_at = Instant::now();
-            match self.call_on(connection, request).await {
+            match self.call_on(connection, request, newest).await {
                 // It was closed while it lay idle, which says nothing about the broker.
                 Err(Error::Unreachable { .. }) if asked_at.elapsed() < HEAD_START => {}
                 outcome => return outcome,
@@ -60,10 +70,10 @@ impl Pool {
         let mut connection = Connection::open(broker, settings).await?;
         if let Some(login) = &settings.login {
             sasl::log_in(&mut connection, login).await?;
-            return self.call_on(connection, request).await;
+            return self.call_on(connection, request, newest).await;
         }
         let asked_at = Instant::now();
-        match self.call_on(connection, request).await {
+        match self.call_on(connection, request, newest).await {
             // A SASL listener hangs up on a stranger without a word.
             Err(error @ Error::Unreachable { .. }) if asked_at.elapsed() < settings.request_timeout => {
                 Err(sasl::demand_of(broker, settings).await.unwrap_or(error))
@@ -92,6 +102,11 @@ impl Pool {
                 }
                 // Every broker would say the same, and repeated failures can lock an account.
                 Some((Err(error @ (Error::Login { .. } | Error::Token(_))), _)) => return Err(error),
+                // The caller may have an older form to try, which must not wait for brokers that are down.
+                Some((Err(error @ Error::Unsupported { .. }), broker)) => {
+                    self.state().last_to_answer = Some(broker);
+                    return Err(error);
+                }
                 // A broker that answered at all says more about the cause than one that is down.
                 Some((Err(error), _)) if failure.as_ref().is_none_or(Error::is_retriable) => failure = Some(error),
                 Some(_) => {}
@@ -103,12 +118,19 @@ impl Pool {
         }
     }
 
-    async fn call_on<R: Checked>(&self, mut connection: Connection, request: &R) -> Result<R::Response, Error> {
-        let reply = connection.call(request).await?;
-        let mut state = self.state();
-        state.idle.push_front(connection);
-        state.idle.truncate(MAX_IDLE_CONNECTIONS);
-        Ok(reply)
+    async fn call_on<R: Checked>(
+        &self,
+        mut connection: Connection,
+        request: &R,
+        newest: i16,
+    ) -> Result<R::Response, Error> {
+        let outcome = connection.call_up_to(request, newest).await;
+        if matches!(outcome, Ok(_) | Err(Error::Unsupported { .. })) {
+            let mut state = self.state();
+            state.idle.push_front(connection);
+            state.idle.truncate(MAX_IDLE_CONNECTIONS);
+        }
+        outcome
     }
 
     fn take_idle(&self, broker: &HostPort) -> Option<Connection> {

@@ -13,6 +13,8 @@ use crate::wire::fetch::Aborted;
 const API: &str = "Fetch";
 const MAX_FETCH_BYTES: i32 = 1 << 20;
 const WAIT_MILLIS: i32 = 200;
+/// A cluster that has kept an old `inter.broker.protocol.version` offers later ones, though its topics have no ids.
+const LAST_VERSION_WITH_NAMES: i16 = 12;
 
 pub struct Reader {
     client: Client,
@@ -75,9 +77,10 @@ impl Reader {
             .with_min_bytes(1)
             .with_max_bytes(bytes)
             .with_topics(vec![topic]);
+        let newest = if topic_id.is_some() { i16::MAX } else { LAST_VERSION_WITH_NAMES };
         let check = |code| Error::check(API, code, || Operation::Read.on_topic(&partition.topic));
         let ask = async |broker: &HostPort| {
-            let reply = client.pool.call(broker, &request).await?;
+            let reply = client.pool.call_up_to(broker, &request, newest).await?;
             check(reply.error_code)?;
             // A throttled reply has no partitions.
             let answer = reply.responses.into_iter().flat_map(|topic| topic.partitions).next();

@@ -3,6 +3,9 @@
 //! That crate allocates whatever a count says, and a false one aborts the process. After the walk, every
 //! count is known to be true.
 //!
+//! The oldest versions are those of Kafka 1.0, which some hosted services still offer. Metadata 4 is the first that
+//! can be told not to create a topic, and ListOffsets 2 and Fetch 4 are the first that know of transactions.
+//!
 //! Trap: the crate ignores the declared size of a tag that it knows, and so could be led to read other
 //! bytes than were walked. These versions have no such tag, except in a Fetch, where their sizes are checked.
 
@@ -47,6 +50,11 @@ impl<R: Checked + 'static> Tally<R> {
     const INT32S: Field<Self> = array(&[skip(4)]);
     const TEXTS: Field<Self> = array(&[skip_text(), Self::ITEM]);
     const ASSIGNMENT: Field<Self> = fields(&[array(&[skip(16), skip_text(), Self::INT32S, Self::END]), Self::END]);
+    /// One group's topics, and its error.
+    const COMMITS: Field<Self> = fields(&[
+        array(&[skip_text(), array(&[skip(12), since(5, skip(4)), skip_text(), skip(2), Self::END]), Self::END]),
+        skip(2),
+    ]);
 
     fn check(version: i16, mut reply: &[u8]) -> Result<(), Fault>
     where
@@ -106,48 +114,52 @@ macro_rules! checked {
 checked! {
     ApiVersionsRequest, "ApiVersions", 0..=0, NEVER, [skip(2), array(&[skip(6), Self::END])];
     SaslHandshakeRequest, "SaslHandshake", 1..=1, NEVER, [skip(2), Self::TEXTS];
-    SaslAuthenticateRequest, "SaslAuthenticate", 1..=2, 2, [skip(2), skip_text(), skip_bytes(), skip(8), Self::END];
-    MetadataRequest, "Metadata", 9..=12, 9, [
+    SaslAuthenticateRequest, "SaslAuthenticate", 0..=2, 2, [
+        skip(2), skip_text(), skip_bytes(), since(1, skip(8)), Self::END,
+    ];
+    MetadataRequest, "Metadata", 4..=12, 9, [
         skip(4),
         array(&[skip(4), skip_text(), skip(4), skip_text(), Self::END]), // brokers
         skip_text(), skip(4), // cluster, controller
         array(&[
             skip(2), skip_text(), since(10, skip(16)), skip(1), // topic
-            array(&[skip(14), Self::INT32S, Self::INT32S, Self::INT32S, Self::END]), // partitions
-            skip(4), Self::END,
+            array(&[
+                skip(10), since(7, skip(4)), Self::INT32S, Self::INT32S, since(5, Self::INT32S), Self::END, // partition
+            ]),
+            since(8, skip(4)), Self::END,
         ]),
-        until(10, skip(4)), Self::END,
+        since(8, until(10, skip(4))), Self::END,
     ];
-    ListOffsetsRequest, "ListOffsets", 4..=9, 6, [
-        skip(4), array(&[skip_text(), array(&[skip(26), Self::END]), Self::END]), Self::END,
+    ListOffsetsRequest, "ListOffsets", 2..=9, 6, [
+        skip(4), array(&[skip_text(), array(&[skip(22), since(4, skip(4)), Self::END]), Self::END]), Self::END,
     ];
-    FindCoordinatorRequest, "FindCoordinator", 4..=6, 3, [
-        skip(4), array(&[skip_text(), skip(4), skip_text(), skip(6), skip_text(), Self::END]), Self::END,
-    ];
-    OffsetFetchRequest, "OffsetFetch", 8..=9, 6, [
+    FindCoordinatorRequest, "FindCoordinator", 1..=6, 3, [
         skip(4),
-        array(&[
-            skip_text(), // group
-            array(&[skip_text(), array(&[skip(16), skip_text(), skip(2), Self::END]), Self::END]), // topics
-            skip(2), Self::END,
-        ]),
+        until(3, fields(&[skip(2), skip_text(), skip(4), skip_text(), skip(4)])),
+        since(4, array(&[skip_text(), skip(4), skip_text(), skip(6), skip_text(), Self::END])),
         Self::END,
     ];
-    OffsetCommitRequest, "OffsetCommit", 6..=9, 8, [
+    OffsetFetchRequest, "OffsetFetch", 3..=9, 6, [
+        skip(4), until(7, Self::COMMITS), since(8, array(&[skip_text(), Self::COMMITS, Self::END])), Self::END,
+    ];
+    OffsetCommitRequest, "OffsetCommit", 3..=9, 8, [
         skip(4), array(&[skip_text(), array(&[skip(6), Self::END]), Self::END]), Self::END,
     ];
     OffsetDeleteRequest, "OffsetDelete", 0..=0, NEVER, [
         skip(6), array(&[skip_text(), array(&[skip(6), Self::END]), Self::END]),
     ];
-    ListGroupsRequest, "ListGroups", 3..=5, 3, [
+    ListGroupsRequest, "ListGroups", 1..=5, 3, [
         skip(6), array(&[skip_text(), skip_text(), since(4, skip_text()), since(5, skip_text()), Self::END]), Self::END,
     ];
-    DescribeGroupsRequest, "DescribeGroups", 4..=5, 5, [
+    DescribeGroupsRequest, "DescribeGroups", 1..=5, 5, [
         skip(4),
         array(&[
             skip(2), skip_text(), skip_text(), skip_text(), skip_text(), // group
-            array(&[skip_text(), skip_text(), skip_text(), skip_text(), skip_bytes(), skip_bytes(), Self::END]), // members
-            skip(4), Self::END,
+            array(&[
+                skip_text(), since(4, skip_text()), skip_text(), skip_text(), skip_bytes(), skip_bytes(), // member
+                Self::END,
+            ]),
+            since(3, skip(4)), Self::END,
         ]),
         Self::END,
     ];
@@ -163,36 +175,39 @@ checked! {
         ]),
         Self::END,
     ];
-    DescribeConfigsRequest, "DescribeConfigs", 3..=4, 4, [
+    DescribeConfigsRequest, "DescribeConfigs", 1..=4, 4, [
         skip(4),
         array(&[
             skip(2), skip_text(), skip(1), skip_text(), // resource
             array(&[
                 skip_text(), skip_text(), skip(3), // setting
                 array(&[skip_text(), skip_text(), skip(1), Self::END]), // synonyms
-                skip(1), skip_text(), Self::END,
+                since(3, fields(&[skip(1), skip_text()])), Self::END,
             ]),
             Self::END,
         ]),
         Self::END,
     ];
-    FetchRequest, "Fetch", 11..=15, 12, [
-        skip(10),
+    FetchRequest, "Fetch", 4..=15, 12, [
+        skip(4), since(7, skip(6)),
         array(&[
             until(12, skip_text()), since(13, skip(16)), // topic
             array(&[
-                skip(30), array(&[skip(16), Self::END]), // partition, aborted transactions
-                skip(4), skip_bytes(), Self::ITEM, read_tags(Self::fetch_partition_tag),
+                skip(22), since(5, skip(8)), array(&[skip(16), Self::END]), // partition, aborted transactions
+                since(11, skip(4)), skip_bytes(), Self::ITEM, read_tags(Self::fetch_partition_tag),
             ]),
             Self::END,
         ]),
         Self::END,
     ];
-    InitProducerIdRequest, "InitProducerId", 1..=4, 2, [skip(16), Self::END];
-    ProduceRequest, "Produce", 8..=9, 9, [
+    InitProducerIdRequest, "InitProducerId", 0..=4, 2, [skip(16), Self::END];
+    ProduceRequest, "Produce", 3..=9, 9, [
         array(&[
             skip_text(), // topic
-            array(&[skip(30), array(&[skip(4), skip_text(), Self::END]), skip_text(), Self::END]), // partitions
+            array(&[
+                skip(22), since(5, skip(8)), // partition
+                since(8, fields(&[array(&[skip(4), skip_text(), Self::END]), skip_text()])), Self::END,
+            ]),
             Self::END,
         ]),
         skip(4), Self::END,

@@ -27,6 +27,7 @@ mod limits;
 mod look_alikes;
 mod names;
 mod offset_lost;
+mod old_brokers;
 mod out_of_range;
 mod outputs;
 mod own_connections;

@@ -1,3 +1,5 @@
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
@@ -14,9 +16,13 @@ fn encode<R: Checked>(reply: &R::Response, version: i16) -> Vec<u8> {
     bytes
 }
 
-/// A lie that got past the check would abort the test process.
 fn assert_guarded<R: Checked>(reply: R::Response) {
-    for version in R::API.versions {
+    assert_guarded_in::<R>(R::API.versions, reply);
+}
+
+/// A lie that got past the check would abort the test process.
+fn assert_guarded_in<R: Checked>(versions: RangeInclusive<i16>, reply: R::Response) {
+    for version in versions {
         let honest = encode::<R>(&reply, version);
         assert_eq!(R::check_reply(version, &honest), Ok(()), "{} v{version}", R::API.name);
         let mut refused = 0;
@@ -66,8 +72,13 @@ fn no_false_count_in_any_reply_reaches_the_decoder() {
         brokers {} topics { partitions { replica_nodes {} isr_nodes {} offline_replicas {} } }
     }));
     assert_guarded::<ListOffsetsRequest>(filled!(ListOffsetsResponse { topics { partitions {} } }));
-    assert_guarded::<FindCoordinatorRequest>(filled!(FindCoordinatorResponse { coordinators {} }));
-    assert_guarded::<OffsetFetchRequest>(filled!(OffsetFetchResponse { groups { topics { partitions {} } } }));
+    assert_guarded_in::<FindCoordinatorRequest>(1..=3, filled!(FindCoordinatorResponse {}));
+    assert_guarded_in::<FindCoordinatorRequest>(4..=6, filled!(FindCoordinatorResponse { coordinators {} }));
+    assert_guarded_in::<OffsetFetchRequest>(3..=7, filled!(OffsetFetchResponse { topics { partitions {} } }));
+    assert_guarded_in::<OffsetFetchRequest>(
+        8..=9,
+        filled!(OffsetFetchResponse { groups { topics { partitions {} } } }),
+    );
     assert_guarded::<OffsetCommitRequest>(filled!(OffsetCommitResponse { topics { partitions {} } }));
     assert_guarded::<OffsetDeleteRequest>(filled!(OffsetDeleteResponse { topics { partitions {} } }));
     assert_guarded::<ListGroupsRequest>(filled!(ListGroupsResponse { groups {} }));

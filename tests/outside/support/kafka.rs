@@ -63,6 +63,13 @@ impl Kafka {
         Self::await_nodes(vec![broker], vec![node])
     }
 
+    /// Kafka 2.1, the oldest that offsetwatch works with.
+    pub fn with_zookeeper(listeners: &[Listener], settings: &str) -> Self {
+        let broker = free_address();
+        let node = Node::start("2.1.1", broker_settings(0, &broker, None, listeners) + settings);
+        Self::await_nodes(vec![broker], vec![node])
+    }
+
     /// Three brokers and a controller.
     pub fn three(listeners: &[Listener], settings: &str) -> Self {
         let (brokers, controller) = ([(); 3].map(|()| free_address()), free_address());
