@@ -2,6 +2,7 @@
 
 mod failure;
 mod files;
+mod jks;
 mod reloading;
 
 use std::io;

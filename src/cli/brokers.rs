@@ -6,7 +6,7 @@ use crate::config::{self, ConfigError, Override};
 use crate::model::{HostPort, Printable};
 use crate::report::words::quoted;
 
-const HEADING: &str = "Reaching brokers (certificates and keys are PEM or PKCS12)";
+const HEADING: &str = "Reaching brokers (certificates and keys are PEM, PKCS12 or JKS)";
 
 /// For commands that talk to one cluster and then end.
 #[derive(clap::Args)]

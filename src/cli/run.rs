@@ -15,7 +15,7 @@ use crate::probe::{self, Probe};
 use crate::proxy::Proxy;
 use crate::{queue, tls, watcher};
 
-const CLIENT_TLS: &str = "TLS from clients (PEM or PKCS12)";
+const CLIENT_TLS: &str = "TLS from clients (PEM, PKCS12 or JKS)";
 const EXAMPLES: &str = "Examples:
   offsetwatch run --bootstrap kafka:9092        then point consumers at 127.0.0.1:19092
   offsetwatch run --transparent                 behind `offsetwatch intercept install`

@@ -1,4 +1,4 @@
-//! The password of a PKCS12 file, or a webhook's URL.
+//! The password of a PKCS12 or JKS file, or a webhook's URL.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Reads certificates and keys from PEM and PKCS12 files. The content decides, not the file's name.
+//! Reads certificates and keys from PEM, PKCS12 and JKS files. The content decides, not the file's name.
 
 use std::path::{Path, PathBuf};
 
@@ -8,10 +8,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use shell_quote::{Bash, QuoteRefExt};
 
+use super::jks::{self, Jks};
 use crate::config::{ConfigError, FileProblem, Secret};
 use crate::model::decode_saved_text;
 
-const JAVA_KEYSTORE_MAGIC: [&[u8]; 2] = [&[0xfe, 0xed, 0xfe, 0xed], &[0xce; 4]];
+const JCEKS_MAGIC: &[u8] = &[0xce; 4];
 
 /// A file, with the settings that name it and its password.
 #[derive(Clone)]
@@ -20,6 +21,8 @@ pub struct TlsFile {
     setting: &'static str,
     password: Option<Secret>,
     password_key: &'static str,
+    /// In JKS, the key may have a password of its own.
+    key_password: Option<String>,
 }
 
 #[derive(Clone)]
@@ -64,11 +67,16 @@ impl From<rustls::Error> for FileError {
 enum Content {
     Pem(String),
     Pkcs12(KeyStore),
+    Jks(Jks),
 }
 
 impl TlsFile {
     pub fn new(path: PathBuf, setting: &'static str, password: Option<Secret>, password_key: &'static str) -> Self {
-        Self { source: Source::Path(path), setting, password, password_key }
+        Self { source: Source::Path(path), setting, password, password_key, key_password: None }
+    }
+
+    pub fn with_key_password(self, key_password: Option<String>) -> Self {
+        Self { key_password, ..self }
     }
 
     /// A properties file joins continued lines, so the line breaks that PEM needs are put back.
@@ -78,7 +86,7 @@ impl TlsFile {
             _ => format!("-----{part}-----\n"),
         };
         let source = Source::Inline(pem.split("-----").enumerate().map(restore).collect());
-        Self { source, setting, password: None, password_key: "" }
+        Self { source, setting, password: None, password_key: "", key_password: None }
     }
 
     pub fn roots(&self) -> Result<RootCertStore, FileError> {
@@ -88,6 +96,7 @@ impl TlsFile {
                 KeyStoreEntry::Certificate(certificate) => Some(certificate.as_der().to_vec().into()),
                 _ => None,
             })),
+            Content::Jks(store) => store.trusted.into_iter().map(Into::into).collect(),
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
@@ -101,6 +110,7 @@ impl TlsFile {
                 let certificates = store.private_key_chain().into_iter().flat_map(|(_, entry)| entry.certs());
                 certificates.map(|certificate| certificate.as_der().to_vec().into()).collect()
             }
+            Content::Jks(store) => store.chain.into_iter().map(Into::into).collect(),
         };
         if chain.is_empty() { Err(self.error("it holds no certificate of its own")) } else { Ok(chain) }
     }
@@ -115,6 +125,12 @@ impl TlsFile {
             Content::Pkcs12(store) => {
                 store.private_key_chain().map(|(_, entry)| PrivateKeyDer::Pkcs8(entry.key().as_der().to_vec().into()))
             }
+            Content::Jks(store) if store.has_key() => {
+                let key = store.key(&self.key_password.clone().or(self.password()?).unwrap_or_default());
+                let problem = || format!("its key needs its password, in {} or ssl.key.password", self.password_key);
+                Some(PrivateKeyDer::Pkcs8(key.ok_or_else(|| self.error(&problem()))?.into()))
+            }
+            Content::Jks(_) => None,
         };
         key.ok_or_else(|| self.error("it holds no private key"))
     }
@@ -155,30 +171,42 @@ impl TlsFile {
         if bytes.trim_ascii().is_empty() {
             return Err(self.unreadable("it is empty"));
         }
-        if JAVA_KEYSTORE_MAGIC.iter().any(|magic| bytes.starts_with(magic)) {
+        let key = self.password_key;
+        if bytes.starts_with(jks::MAGIC) {
+            let store = Jks::parse(&bytes).ok_or_else(|| self.error("its JKS is damaged or cut short"))?;
+            return match self.password()? {
+                Some(password) if !Jks::is_password_of(&bytes, &password) => {
+                    Err(self.error(&format!("{key} is not its password")))
+                }
+                _ => Ok(Content::Jks(store)),
+            };
+        }
+        if bytes.starts_with(JCEKS_MAGIC) {
             let (from, to) = (quoted(path), quoted(&path.with_extension("converted.p12")));
             let command =
                 format!("keytool -importkeystore -srckeystore {from} -destkeystore {to} -deststoretype PKCS12");
-            return Err(self.error(&format!("it is a Java keystore (JKS); convert it with: {command}")));
+            return Err(self.error(&format!("it is a JCEKS keystore; convert it with: {command}")));
         }
         // Text around the PEM blocks need not be UTF-8.
         let text = decode_saved_text(&bytes).unwrap_or_else(|| String::from_utf8_lossy(&bytes).into_owned());
         if text.contains("-----BEGIN ") {
             return Ok(Content::Pem(text.lines().flat_map(|line| [line.trim(), "\n"]).collect()));
         }
-        let key = self.password_key;
-        let password = self.password.as_ref().map(Secret::reveal).transpose();
-        let password =
-            password.map_err(|error| self.unreadable(&format!("cannot read the file that {key} names: {error}")))?;
+        let password = self.password()?;
         KeyStore::from_pkcs12(&bytes, password.as_deref().unwrap_or(""), policy).map(Content::Pkcs12).map_err(|error| {
             self.error(&match error {
                 p12_keystore::error::Error::MacError(_) if password.is_none() => {
                     format!("it needs a password; set {key}")
                 }
                 p12_keystore::error::Error::MacError(_) => format!("{key} is not its password"),
-                other => format!("it is neither PEM nor PKCS12 that offsetwatch can read ({other})"),
+                other => format!("it is neither PEM nor PKCS12 nor JKS that offsetwatch can read ({other})"),
             })
         })
+    }
+
+    fn password(&self) -> Result<Option<String>, FileError> {
+        let (key, password) = (self.password_key, self.password.as_ref().map(Secret::reveal).transpose());
+        password.map_err(|error| self.unreadable(&format!("cannot read the file that {key} names: {error}")))
     }
 
     fn pem_certificates(&self, text: &str) -> Result<Vec<CertificateDer<'static>>, FileError> {

@@ -119,8 +119,23 @@ fn every_form_of_store_gets_in() {
     let (keystore, truststore) = (authority.path(), authority.path());
     run(&format!("openssl pkcs12 -export -in {} -out {keystore} -passout pass:file:{PASSWORD}", own.both));
     run(&format!("keytool -importcert -noprompt -file {ca} -keystore {truststore} -storepass {PASSWORD}"));
+    let [jks, jks_trust] = [(); 2].map(|()| authority.path());
+    run(&format!(
+        "keytool -importcert -noprompt -file {ca} -keystore {jks_trust} -storetype JKS -storepass {PASSWORD}"
+    ));
+    run(&format!(
+        "keytool -importkeystore -srckeystore {keystore} -srcstorepass file:{PASSWORD} -srcalias 1 \
+         -destkeystore {jks} -deststoretype JKS -deststorepass {PASSWORD} -destkeypass own-{PASSWORD}"
+    ));
+    let in_jks =
+        format!("ssl.truststore.location={jks_trust}\nssl.keystore.location={jks}\nssl.keystore.password={PASSWORD}");
+    for (more, named) in [("", "ssl.key.password"), ("ssl.truststore.password=wrong", "is not its password")] {
+        let file = Saved::new(format!("security.protocol=SSL\n{in_jks}\n{more}"));
+        assert_refused(&format!("check --bootstrap {mutual} --command-config {file}"), 2, &[named]);
+    }
     let inline = |path: &str| std::fs::read_to_string(path).unwrap().trim().replace('\n', " \\\r\n  ");
     let stores = [
+        format!("{in_jks}\nssl.key.password=own-{PASSWORD}\nssl.keystore.type=JKS"),
         format!("ssl.truststore.location={ca}\nssl.keystore.location={}\nssl.keystore.type=PEM", own.both),
         format!("ssl.ca.location={ca}\nssl.certificate.location={}\nssl.key.location={}", own.cert, own.key),
         format!(

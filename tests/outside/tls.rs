@@ -155,16 +155,17 @@ fn a_failed_handshake_with_a_broker_is_logged_with_its_cause() {
 
 #[test]
 #[ignore = "needs Kafka, openssl and keytool: run scripts/test"]
-fn pkcs12_from_openssl_and_keytool_is_read_and_jks_gets_its_command() {
+fn pkcs12_and_jks_are_read_and_jceks_gets_its_command() {
     let Secured { authority, mutual, .. } = &*SECURED;
     let (Identity { cert, key, .. }, ca) = (authority.issue(&["billing"]), &authority.ca);
-    let [keystore, truststore, jks] = [(); 3].map(|()| authority.path());
+    let [keystore, truststore, jks, jceks] = [(); 4].map(|()| authority.path());
     run(&format!(
         "openssl pkcs12 -export -in {cert} -inkey {key} -certfile {ca} -out {keystore} -passout pass:key-secret"
     ));
     let import = format!("keytool -importcert -noprompt -file {ca} -storepass ca-secret");
     run(&format!("{import} -keystore {truststore} -storetype PKCS12"));
     run(&format!("{import} -keystore {jks} -storetype JKS"));
+    run(&format!("{import} -keystore {jceks} -storetype JCEKS"));
     let password_file = authority.save("\u{feff}key-secret\r\n");
     let flags = |ca: &str| format!("--broker-ca {ca} --set broker_tls.ca_password=ca-secret --broker-cert {keystore}");
     let works = |ca| {
@@ -173,7 +174,7 @@ fn pkcs12_from_openssl_and_keytool_is_read_and_jks_gets_its_command() {
             &format!("{} --set broker_tls.password=file:{password_file}", flags(ca)),
         ))
     };
-    assert!(works(&truststore));
+    assert!(works(&truststore) && works(&jks));
 
     let start = format!("run --bootstrap {mutual}");
     assert_refused(&format!("{start} {}", flags(&truststore)), 2, &[&keystore, "set broker_tls.password"]);
@@ -182,9 +183,9 @@ fn pkcs12_from_openssl_and_keytool_is_read_and_jks_gets_its_command() {
         2,
         &["is not its password"],
     );
-    let refusal = assert_refused(&format!("{start} {}", flags(&jks)), 2, &["JKS", "keytool -importkeystore"]);
+    let refusal = assert_refused(&format!("{start} {}", flags(&jceks)), 2, &["JCEKS", "keytool -importkeystore"]);
     run(&format!("{} -srcstorepass ca-secret -deststorepass ca-secret", refusal.split("with: ").nth(1).unwrap()));
-    assert!(works(&format!("{jks}.converted.p12")));
+    assert!(works(&format!("{jceks}.converted.p12")));
 }
 
 #[test]

@@ -26,6 +26,20 @@ const HARMLESS_PREFIXES: [&str; 11] = [
     "sasl.oauthbearer.method",
 ];
 const SECRET_WORDS: [&str; 3] = ["password", "secret", "jaas.config"];
+/// Only librdkafka has these, and its tools take a backslash as it stands.
+const LIBRDKAFKA_KEYS: [&str; 8] = [
+    "sasl.mechanisms",
+    "sasl.username",
+    "sasl.password",
+    "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.secret",
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.key.location",
+];
+/// Both have these, so the rest of the file says whose they are.
+const SHARED_KEYS: [&str; 3] = ["ssl.key.password", "ssl.keystore.location", "ssl.keystore.password"];
+const JAVA_PREFIXES: [&str; 4] = ["sasl.jaas.config", "ssl.truststore.", "ssl.keystore.type", "ssl.keystore.key"];
 
 #[derive(Default)]
 pub struct Properties {
@@ -47,7 +61,7 @@ impl Properties {
         if text.contains('\0') {
             return Err("it is not a text file".to_owned());
         }
-        let mut pairs = Vec::new();
+        let (text, mut pairs) = (in_javas_escapes(&text), Vec::new());
         let read = PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| pairs.push((key.trim().to_owned(), value.trim().to_owned())));
         let line = |error: java_properties::PropertiesError| error.line_number().unwrap_or_default();
@@ -124,4 +138,17 @@ impl Properties {
             format!("{name} has no effect: {why}")
         })
     }
+}
+
+/// Doubles the backslashes on librdkafka's lines, so that one parser reads both kinds of file.
+fn in_javas_escapes(text: &str) -> String {
+    fn key(line: &str) -> &str {
+        line.trim_start().split(|c: char| c.is_whitespace() || "=:".contains(c)).next().unwrap_or_default()
+    }
+    let keys = || text.lines().map(key);
+    let is_librdkafkas = keys().any(|key| LIBRDKAFKA_KEYS.contains(&key))
+        && !keys().any(|key| JAVA_PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+    let is_literal = |key: &str| LIBRDKAFKA_KEYS.contains(&key) || (is_librdkafkas && SHARED_KEYS.contains(&key));
+    let escaped = |line: &str| if is_literal(key(line)) { line.replace('\\', "\\\\") } else { line.to_owned() };
+    text.split_inclusive('\n').map(escaped).collect()
 }

@@ -25,9 +25,13 @@ pub fn trust(properties: &mut Properties) -> Result<Option<TlsFile>, String> {
 
 fn identity(properties: &mut Properties) -> Result<Option<(TlsFile, TlsFile)>, String> {
     const PASSWORD: &str = "ssl.keystore.password";
+    const KEY_PASSWORD: &str = "ssl.key.password";
+    let key_password = properties.take(KEY_PASSWORD)?;
     // PKCS12 has one password for the store and its key.
-    let password = properties.take_any(&[PASSWORD, "ssl.key.password"])?.map(|(_, password)| Secret::Given(password));
-    let file = |(key, path): (&'static str, String)| TlsFile::new(path.into(), key, password.clone(), PASSWORD);
+    let password = properties.take(PASSWORD)?.or(key_password.clone()).map(Secret::Given);
+    let file = |(key, path): (&'static str, String)| {
+        TlsFile::new(path.into(), key, password.clone(), PASSWORD).with_key_password(key_password.clone())
+    };
     let store = properties.take_any(&["ssl.keystore.location", "ssl.certificate.location"])?.map(file);
     let key_file = properties.take_any(&["ssl.key.location"])?.map(file);
     let chain = inline(properties, &["ssl.keystore.certificate.chain", "ssl.certificate.pem"])?.or(store.clone());

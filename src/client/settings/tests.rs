@@ -40,6 +40,33 @@ fn librdkafkas_names_are_read_too() {
 }
 
 #[test]
+fn a_backslash_stands_for_itself_in_librdkafkas_settings() {
+    for password in [r"a\b", r"a\\b", r"c:\users\new", r"ends\"] {
+        let file = format!("sasl.password={password}\r\nsasl.username=CORP\\tom\n{SCRAM}");
+        assert_eq!(credentials(file), ("SCRAM-SHA-512", r"CORP\tom".into(), password.into()));
+    }
+    for (other, expected) in [("ssl.ca.location=ca.pem", r"a\\b"), ("ssl.truststore.location=ca.pem", r"a\b")] {
+        let mut properties = Properties::parse(format!("{other}\nssl.key.password=a\\\\b").as_bytes()).unwrap();
+        assert_eq!(properties.take("ssl.key.password").unwrap().unwrap(), expected);
+    }
+}
+
+#[test]
+fn jaas_has_the_comments_and_escapes_that_java_gives_it() {
+    let lines = [
+        r#"/* it's ours */ Module required username="a" /* password="old"; */ password="//*A"; // since May"#,
+        r#"Module required/**/username=a/* b */password='//*\\101';/* end */"#,
+        r#"Module required // the team's \n username=a \n // password="old" \n password="//*A";"#,
+    ];
+    for line in lines {
+        assert_eq!(
+            credentials(format!("{SCRAM}sasl.jaas.config={line}")),
+            ("SCRAM-SHA-512", "a".into(), "//*A".into())
+        );
+    }
+}
+
+#[test]
 fn inline_pem_survives_the_joining_of_its_lines() {
     let own = rcgen::generate_simple_self_signed(["a".to_owned()]).unwrap();
     for joint in [" \\\n  ", "\\\n", "\\n"] {
@@ -66,7 +93,8 @@ fn what_cannot_be_honoured_is_named_and_no_secret_shows() {
         (jaas(&format!("username=a\npassword=\"{SECRET}\";")), "gives no password"),
         (jaas(&format!("username=a password={SECRET} tokenauth=true;")), "delegation tokens"),
         (jaas("username=a password=\"${file:/a:b}\";\nconfig.providers=file"), "config provider"),
-        (format!("{SCRAM}sasl.password={SECRET}\\users"), "line 3"),
+        (format!("{SCRAM}ssl.truststore.password={SECRET}\\users"), "line 3"),
+        (jaas(&format!("username=a /* password={SECRET};")), "comment"),
         (bearer.to_owned(), "sasl.oauthbearer.token.endpoint.url"),
         (format!("{bearer}sasl.oauthbearer.token.endpoint.url=https://a:{SECRET}@idp.invalid"), "clientId"),
         (format!("security.protocol=SSL\nssl.keystore.key={SECRET}"), "no certificate"),
