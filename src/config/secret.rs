@@ -29,13 +29,20 @@ impl Secret {
         }
     }
 
+    /// Of a file, the first line that is not empty.
     pub fn reveal(&self) -> std::io::Result<String> {
-        let path = match self {
-            Self::Given(secret) => return Ok(secret.clone()),
-            Self::InFile(path) => path,
-        };
-        let text = decode_saved_text(&std::fs::read(path)?).ok_or(std::io::ErrorKind::InvalidData)?;
-        Ok(text.lines().find(|line| !line.is_empty()).unwrap_or_default().to_owned())
+        let text = self.reveal_all()?;
+        Ok(match self {
+            Self::Given(_) => text,
+            Self::InFile(_) => text.lines().find(|line| !line.is_empty()).unwrap_or_default().to_owned(),
+        })
+    }
+
+    pub fn reveal_all(&self) -> std::io::Result<String> {
+        match self {
+            Self::Given(secret) => Ok(secret.clone()),
+            Self::InFile(path) => Ok(decode_saved_text(&std::fs::read(path)?).ok_or(std::io::ErrorKind::InvalidData)?),
+        }
     }
 }
 

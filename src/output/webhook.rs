@@ -48,7 +48,7 @@ impl Webhook {
         instance: Name,
         coverage: Coverage,
     ) -> Result<(Self, impl FnOnce() + Send), String> {
-        let courier = Courier::new(&settings)?;
+        let courier = Courier::new(&settings, coverage.clone())?;
         if let Err(problem) = settings.url.read() {
             coverage.report(BlindSpot::new(Reason::Webhook, format!("{problem}; messages wait until it can be read")));
         }

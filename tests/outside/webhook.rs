@@ -133,6 +133,21 @@ mod matrix {
 
     #[test]
     #[ignore = "needs Alertmanager: run scripts/test --all"]
+    fn every_replica_is_told_although_one_is_down() {
+        let pagers = [(); 2].map(|()| Receiver::start(&[]));
+        let [first, second] = pagers.each_ref().map(|pager| Server::alertmanager(&pager.url));
+        let urls = format!("{},http://{}/{SECRET},{}", first.url, crate::support::free_address(), second.url);
+        let proxy = proxy_to_coordinator(&format!("--set webhook.url={urls} --set webhook.format=alertmanager"));
+        let _failure = commit_through(&proxy, "billing", REFUSED);
+        pagers.iter().for_each(|pager| assert_eq!(pager.await_bodies(1)[0]["status"], "firing"));
+        let _success = commit_through(&proxy, "billing", 5);
+        pagers.iter().for_each(|pager| assert_eq!(pager.await_bodies(2)[1]["status"], "resolved"));
+        let detail = proxy.await_blind_spot(json!({"reason": "webhook"}))["detail"].to_string();
+        assert!(detail.contains("URL 2 of 3") && !detail.contains(SECRET), "{detail}");
+    }
+
+    #[test]
+    #[ignore = "needs Alertmanager: run scripts/test --all"]
     fn alertmanager_fires_one_alert_for_an_event_and_ends_it_when_it_worsens_or_resolves() {
         let pager = Receiver::start(&[]);
         let alertmanager = Server::alertmanager(&pager.url);
