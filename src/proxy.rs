@@ -5,7 +5,9 @@ mod dial;
 mod gateway;
 pub mod intercept;
 mod mode;
+mod outages;
 mod pool;
+mod ports;
 mod pump;
 mod read_ahead;
 mod refusals;
@@ -21,27 +23,25 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
 
 use dial::Dialler;
 #[cfg(any(test, fuzzing))]
 pub use gateway::{AddressBook, Rewriter};
 use mode::Mode;
+use outages::Outages;
+use ports::Ports;
 use refusals::Refusals;
 use rustix::process::{Resource, getrlimit};
 use socket::ListenError;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use traffic::Traffic;
 
 use crate::config::{self, ProxyConfig};
 use crate::coverage::Coverage;
-use crate::model::{BlindSpot, Clock, Printable, Reason};
+use crate::model::Clock;
 use crate::{queue, tls};
 
-/// Out of file descriptors, accepting fails at once, again and again.
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 /// For the admin server, the probe, history and name lookups. A probe that cannot get in has the process killed.
 const RESERVED_DESCRIPTORS: usize = 256;
 
@@ -62,6 +62,9 @@ struct Shared {
     clock: Clock,
     traffic: Traffic,
     refusals: Refusals,
+    ports: Ports,
+    outages: Outages,
+    connections: TaskTracker,
     next_connection: AtomicU64,
     max_connections: usize,
     /// A permit for each further connection.
@@ -96,6 +99,9 @@ impl Proxy {
             clock,
             traffic: Traffic::new(),
             refusals: Refusals::new(),
+            ports: Ports::default(),
+            outages: Outages::default(),
+            connections: TaskTracker::new(),
             next_connection: AtomicU64::new(1),
             max_connections,
             room: Arc::new(Semaphore::new(max_connections)),
@@ -110,21 +116,7 @@ impl Proxy {
 
     /// Accepts on the current runtime until that stops. The tracker holds the connections.
     pub fn start(self) -> io::Result<TaskTracker> {
-        let connections = TaskTracker::new();
-        for (index, (listener, _)) in self.listeners.into_iter().enumerate() {
-            tokio::spawn(accept(TcpListener::from_std(listener)?, index, self.shared.clone(), connections.clone()));
-        }
-        Ok(connections)
-    }
-}
-
-impl Shared {
-    fn turn_away(&self, client: &TcpStream, peer: SocketAddr) {
-        socket::reset_on_close(client, true);
-        let cause =
-            format!("{} are open, which is all that proxy.max_connections and `ulimit -n` allow", self.max_connections);
-        self.coverage.report(BlindSpot::new(Reason::Limit, format!("connections are refused: {cause}")));
-        self.refusals.log(peer, cause);
+        self.shared.open_ports(self.listeners).map(|()| self.shared.connections.clone())
     }
 }
 
@@ -139,29 +131,4 @@ fn max_connections(config: &ProxyConfig, listeners: usize) -> usize {
         tracing::info!("`ulimit -n` leaves room for {most} client connections");
     }
     most
-}
-
-async fn accept(listener: TcpListener, index: usize, shared: Arc<Shared>, connections: TaskTracker) {
-    loop {
-        match listener.accept().await {
-            Ok((client, peer)) => {
-                let Ok(permit) = shared.room.clone().try_acquire_owned() else {
-                    shared.turn_away(&client, peer);
-                    continue;
-                };
-                let shared = shared.clone();
-                connections.spawn(async move {
-                    if let Err(error) = shared.serve(client, peer, index).await {
-                        tracing::debug!("the connection from {peer} was reset: {}", Printable(&error.to_string()));
-                    }
-                    drop(permit);
-                });
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                shared.coverage.report(BlindSpot::new(Reason::Limit, format!("cannot accept connections: {error}")));
-                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-            }
-        }
-    }
 }

@@ -88,7 +88,7 @@ fn assert_change_is_allowed(Head { key, version, body_size }: Head, sent: &[u8],
         assert_eq!(key, api_versions::API.key, "a reply without addresses has changed");
         // An entry is a key, its oldest version and its newest. Only the last may change, and only to our own.
         let is_capped_at = |at: usize| {
-            let newest = Carrier::find(i16::from_be_bytes(array_at(sent, at - 4))).map(|c| *c.api.versions.end());
+            let newest = api_versions::newest_readable(i16::from_be_bytes(array_at(sent, at - 4)));
             newest == Some(i16::from_be_bytes(array_at(passed, at)))
         };
         assert!((0..sent.len()).all(|at| sent[at] == passed[at] || is_capped_at(at) || is_capped_at(at - 1)));

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::read_ahead::ReadAhead;
 use super::socket::{self, Stream};
 use super::stand_in::StandIn;
 use super::tap::Taps;
-use super::{Mode, Shared, pump, transparent};
+use super::{Mode, Shared, gateway, pump, transparent};
 use crate::engine::{Input, Source};
 use crate::model::{HostPort, Name};
 use crate::tls;
@@ -35,7 +36,12 @@ struct Way {
 
 impl Shared {
     /// Both sides are reset, unless both end cleanly.
-    pub(super) async fn serve(&self, client: TcpStream, peer: SocketAddr, listener: usize) -> io::Result<()> {
+    pub(super) async fn serve(
+        self: &Arc<Self>,
+        client: TcpStream,
+        peer: SocketAddr,
+        listener: usize,
+    ) -> io::Result<()> {
         let _open = self.traffic.connection();
         socket::tune(&client);
         socket::reset_on_close(&client, true);
@@ -45,16 +51,16 @@ impl Shared {
 
         let deadline = Instant::now() + self.dialler.timeout;
         let Way { path, targets, is_provisional } = Box::pin(self.way(&client, peer, listener, deadline)).await?;
-        let first_choice = targets.first().filter(|_| self.observe).map(|target| target.address.clone());
-        let mut broker = self.dialler.dial(targets, deadline).await.inspect_err(|_| {
-            if let Some(broker) = first_choice {
-                self.queue.send(
-                    self.clock.now(),
-                    Input::Unreachable { path: path.clone(), broker: broker.to_string().into() },
-                );
-            }
-        })?;
-        let reached = socket::tcp(&broker.stream).peer_addr()?;
+        let candidates: Vec<HostPort> = targets.iter().map(|target| target.address.clone()).collect();
+        let first_choice = candidates.first().filter(|_| self.observe).map(|broker| broker.to_string().into());
+        let mut broker =
+            Box::pin(self.unless_down(candidates, self.dialler.dial(targets, deadline))).await.inspect_err(|_| {
+                if let Some(broker) = first_choice {
+                    self.queue.send(self.clock.now(), Input::Unreachable { path: path.clone(), broker });
+                }
+            })?;
+        let reached = std::future::ready(socket::tcp(&broker.stream).peer_addr());
+        let reached = Box::pin(self.unless_down(vec![broker.address.clone()], reached)).await?;
         let gateway = self.mode.gateway().inspect(|gateway| gateway.note_reached(&broker.address));
 
         let address: Name = broker.address.to_string().into();
@@ -70,9 +76,10 @@ impl Shared {
                 None => std::future::pending().await,
             }
         };
+        let on_broker_end = async { Box::pin(self.suspect(vec![broker.address.clone()])).await };
         let outcome = tokio::select! {
             biased;
-            outcome = pump::pump(&mut client, &mut broker.stream, &mut taps) => outcome,
+            outcome = pump::pump(&mut client, &mut broker.stream, &mut taps, on_broker_end) => outcome,
             () = refused.notified() => Err(io::Error::other("its broker is not known yet, and no other stands in")),
             () = misrouted => Err(io::Error::other("its port turned out to be another broker's")),
         };
@@ -86,6 +93,19 @@ impl Shared {
                 self.coverage.dialled(&address, Some(tls::explain_broker_failure(error)));
             }
         })
+    }
+
+    /// Runs a step of reaching `brokers`. If it fails because they are down, the next client is refused.
+    async fn unless_down<T>(
+        self: &Arc<Self>,
+        brokers: Vec<HostPort>,
+        step: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        let outcome = step.await;
+        if outcome.is_err() {
+            self.suspect(brokers).await;
+        }
+        outcome
     }
 
     async fn secure(&self, client: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
@@ -114,7 +134,13 @@ impl Shared {
         name.unwrap_or_else(|| HostPort::from(local).host)
     }
 
-    async fn way(&self, client: &Stream, peer: SocketAddr, listener: usize, deadline: Instant) -> io::Result<Way> {
+    async fn way(
+        self: &Arc<Self>,
+        client: &Stream,
+        peer: SocketAddr,
+        listener: usize,
+        deadline: Instant,
+    ) -> io::Result<Way> {
         let adds_tls = self.dialler.tls.is_some() && !speaks_tls_itself(client).await;
         let by_own_name = |address: HostPort| Target { tls_name: adds_tls.then(|| address.host.clone()), address };
         let client = socket::tcp(client);
@@ -126,7 +152,7 @@ impl Shared {
             Mode::Gateway(gateway) => {
                 let destination = gateway.destination(client.local_addr()?.port());
                 let targets = destination.candidates.into_iter().map(by_own_name).collect();
-                Ok(Way { path: "gateway".into(), targets, is_provisional: destination.is_provisional })
+                Ok(Way { path: gateway::PATH.into(), targets, is_provisional: destination.is_provisional })
             }
             Mode::Transparent(directory) => {
                 let destination = transparent::destination(client, peer, &self.dialler).map_err(|problem| {
@@ -134,12 +160,12 @@ impl Shared {
                     io::Error::other(problem)
                 })?;
                 let address = HostPort::from(destination);
-                let name = directory.tls_name(destination, &self.dialler);
-                let tls_name =
-                    if adds_tls { Some(self.dialler.unless_failed(&address, deadline, name).await?) } else { None };
+                let name =
+                    self.dialler.unless_failed(&address, deadline, directory.tls_name(destination, &self.dialler));
+                let tls_name = if adds_tls { Some(self.unless_down(vec![address.clone()], name).await?) } else { None };
                 Ok(Way {
                     path: transparent::path(destination),
-                    targets: vec![Target { address, tls_name }],
+                    targets: vec![Target { address: destination.into(), tls_name }],
                     is_provisional: false,
                 })
             }

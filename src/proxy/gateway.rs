@@ -17,6 +17,8 @@ use super::socket::{self, ListenError};
 use crate::coverage::Coverage;
 use crate::model::{HostPort, Name};
 
+/// To the engine, all of a gateway's ports are one way to one cluster.
+pub const PATH: &str = "gateway";
 const DEFAULT_BROKER_PORTS: u16 = 256;
 
 pub struct Gateway {
@@ -81,11 +83,25 @@ impl Gateway {
         if let Some(broker) = self.book.broker_at(port) {
             return Destination { candidates: vec![broker], is_provisional: false };
         }
-        let mut candidates = self.bootstrap.clone();
-        candidates.rotate_left(self.preferred.load(Relaxed));
         // A client that has lost its bootstrap brokers would also turn to the others that it knows.
-        candidates.extend(self.book.brokers().into_iter().filter(|broker| !self.bootstrap.contains(broker)));
-        Destination { candidates, is_provisional: self.book.covers(port) }
+        Destination { candidates: self.brokers(), is_provisional: self.book.covers(port) }
+    }
+
+    /// The bootstrap brokers, and then those that replies have named.
+    pub fn brokers(&self) -> Vec<HostPort> {
+        let mut brokers = self.bootstrap.clone();
+        brokers.rotate_left(self.preferred.load(Relaxed));
+        brokers.extend(self.book.brokers().into_iter().filter(|broker| !self.bootstrap.contains(broker)));
+        brokers
+    }
+
+    /// Completes once a port leads elsewhere than it did at the call.
+    pub fn reassigned(&self) -> impl Future<Output = ()> {
+        self.book.reassigned()
+    }
+
+    pub fn note_down(&self, broker: &HostPort) {
+        self.book.note_down(broker);
     }
 
     pub fn note_reached(&self, broker: &HostPort) {

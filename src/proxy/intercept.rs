@@ -1,14 +1,21 @@
 //! The nftables rules that redirect outgoing Kafka connections to a transparent proxy.
 //!
 //! They live in a table of their own, which is replaced or removed in one transaction.
+//!
+//! They also refuse connections to a broker that the proxy has found down. The proxy has no right to change
+//! rules, so it says so with a packet that they take note of and drop.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 
+use socket2::{Domain, Socket, Type};
+
 /// Declaring the table first makes the deletion succeed when there is none.
 pub const REMOVAL: &str = "table inet offsetwatch\ndelete table inet offsetwatch\n";
+/// The socket priority of that packet. It needs no privilege, and the proxy's other sockets have 0.
+const REFUSAL_PRIORITY: u32 = 1;
 
 pub struct Redirect {
     pub ports: Vec<RangeInclusive<u16>>,
@@ -34,9 +41,19 @@ impl Redirect {
             // connection also looks new, and redirecting that would reset the connection.
             format!("    tcp dport {ports} tcp flags & (syn | ack) == syn redirect to :{to_port}\n")
         });
+        let (mut sets, mut notes, mut refusals) = (String::new(), String::new(), String::new());
+        for (family, address) in [("ip", "ipv4_addr"), ("ip6", "ipv6_addr")] {
+            let (set, broker) = (format!("down_{family}"), format!("{family} daddr . tcp dport"));
+            // Entries expire, so that none outlasts the proxy's word.
+            sets += &format!("  set {set} {{ type {address} . inet_service; flags dynamic, timeout; timeout 1s; }}\n");
+            notes += &format!(
+                "    meta skuid {exempt_uid} meta priority 0:{REFUSAL_PRIORITY} update @{set} {{ {broker} }} drop\n"
+            );
+            refusals += &format!("    {broker} @{set} tcp flags & (syn | ack) == syn reject with tcp reset\n");
+        }
         format!(
-            "{REMOVAL}table inet offsetwatch {{\n  chain output {{\n    type nat hook output priority -100; policy accept;\n    \
-             meta skuid {exempt_uid} return\n{}  }}\n}}\n",
+            "{REMOVAL}table inet offsetwatch {{\n{sets}  chain output {{\n    type nat hook output priority -100; policy accept;\n\
+             {notes}    meta skuid {exempt_uid} return\n{refusals}{}  }}\n}}\n",
             redirects.collect::<String>()
         )
     }
@@ -69,6 +86,16 @@ impl Redirect {
     pub fn direct_connections(&self) -> io::Result<Vec<Direct>> {
         Err(io::ErrorKind::Unsupported.into())
     }
+}
+
+/// Has the rules refuse connections to `broker` for the next second. If that fails, clients get a reset instead.
+pub fn refuse_for_a_moment(broker: SocketAddr) {
+    _ = Socket::new(Domain::for_address(broker), Type::STREAM, None).and_then(|socket| {
+        #[cfg(target_os = "linux")]
+        socket.set_priority(REFUSAL_PRIORITY)?;
+        socket.set_nonblocking(true)?;
+        socket.connect(&broker.into())
+    });
 }
 
 /// Hands `rules` to `nft`, which applies all of them or none.

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 
 use super::Shared;
-use super::gateway::Gateway;
+use super::gateway::{self, Gateway};
 use super::route::{self, Route};
 use super::socket::{self, ListenError};
 use super::transparent::{self, Directory};
@@ -42,6 +42,32 @@ impl Mode {
             config::Mode::Transparent(bootstrap) => {
                 Ok((Self::Transparent(Directory::new(bootstrap)), transparent::bind(&config.listen())?))
             }
+        }
+    }
+
+    /// Where connections to a listener may go. `None` where clients choose.
+    pub fn brokers_behind(&self, listener: usize, port: u16) -> Option<Vec<HostPort>> {
+        match self {
+            Self::Gateway(gateway) => Some(gateway.destination(port).candidates),
+            Self::Routes(routes) => Some(vec![routes[listener].broker.clone()]),
+            Self::Transparent(_) => None,
+        }
+    }
+
+    /// All that are known, as they are dialled.
+    pub fn brokers(&self) -> Vec<HostPort> {
+        match self {
+            Self::Gateway(gateway) => gateway.brokers(),
+            Self::Routes(routes) => routes.iter().map(|route| route.broker.clone()).collect(),
+            Self::Transparent(directory) => directory.addresses().into_iter().map(HostPort::from).collect(),
+        }
+    }
+
+    pub fn paths_to(&self, broker: &HostPort) -> Vec<Name> {
+        match self {
+            Self::Gateway(_) => vec![gateway::PATH.into()],
+            Self::Routes(routes) => routes.iter().filter(|route| route.broker == *broker).map(Route::path).collect(),
+            Self::Transparent(_) => vec![broker.to_string().into()],
         }
     }
 

@@ -7,9 +7,11 @@
 use std::borrow::Cow;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
@@ -49,11 +51,21 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin {
 }
 
 /// Returns once both directions have ended. After an error, the caller should reset both sides.
-pub async fn pump(client: &mut impl Stream, broker: &mut impl Stream, tap: &mut impl Tap) -> io::Result<()> {
+///
+/// If the broker ends first, the client learns of that only after `on_broker_end`, which is not run otherwise.
+pub async fn pump(
+    client: &mut impl Stream,
+    broker: &mut impl Stream,
+    tap: &mut impl Tap,
+    on_broker_end: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let mut on_broker_end = pin!(maybe_done(on_broker_end));
     let (mut requests, mut replies) = (Flow::from(Sender::Client), Flow::from(Sender::Broker));
     poll_fn(|cx| {
-        let requests_ended = requests.poll(cx, client, broker, tap)?.is_ready();
-        let replies_ended = replies.poll(cx, broker, client, tap)?.is_ready();
+        let requests_ended = requests.poll(cx, client, broker, tap, |_| Poll::Ready(()))?.is_ready();
+        let may_end =
+            |cx: &mut Context| if requests.has_read_all { Poll::Ready(()) } else { on_broker_end.poll_unpin(cx) };
+        let replies_ended = replies.poll(cx, broker, client, tap, may_end)?.is_ready();
         // A broker that cannot finish its reply reads no more, so a request that waits for it would wait for good.
         if let Some(error) = replies.write_error.take_if(|_| requests.unsent.is_some()) {
             tap.closed(Sender::Client);
@@ -76,6 +88,7 @@ struct Flow {
     is_splicing: bool,
     needs_flush: bool,
     has_read_all: bool,
+    read_error: Option<io::Error>,
     is_shut_down: bool,
     /// It ends only this direction: the peer that has gone may have left a last reply to deliver.
     write_error: Option<io::Error>,
@@ -100,6 +113,7 @@ impl Flow {
             is_splicing: false,
             needs_flush: false,
             has_read_all: false,
+            read_error: None,
             is_shut_down: false,
             write_error: None,
         }
@@ -111,12 +125,21 @@ impl Flow {
         from: &mut impl Stream,
         to: &mut impl Stream,
         tap: &mut impl Tap,
+        mut may_end: impl FnMut(&mut Context<'_>) -> Poll<()>,
     ) -> Poll<io::Result<()>> {
         while !self.is_shut_down && self.write_error.is_none() {
-            if let Err(error) = ready!(self.poll_write(cx, to)) {
+            if self.has_read_all || self.read_error.is_some() {
+                ready!(may_end(cx));
+            }
+            if let Some(error) = self.read_error.take() {
+                return Poll::Ready(Err(error));
+            } else if let Err(error) = ready!(self.poll_write(cx, to)) {
                 (self.write_error, self.unsent) = (Some(error), None);
-            } else if !self.has_read_all {
-                ready!(self.poll_take(cx, from, to, tap)).inspect_err(|_| _ = tap.closed(self.sender))?;
+            } else if !self.has_read_all
+                && let Err(error) = ready!(self.poll_take(cx, from, to, tap))
+            {
+                tap.closed(self.sender);
+                self.read_error = Some(error);
             }
         }
         Poll::Ready(Ok(()))
@@ -251,8 +274,11 @@ mod tests {
                 broker.read_to_end(&mut all).await.unwrap();
                 broker.write_all(&all).await.unwrap();
             };
-            let (reply, (), pumped) =
-                tokio::join!(ask, echo_after_the_end, pump(&mut client_side, &mut broker_side, &mut tap));
+            let (reply, (), pumped) = tokio::join!(
+                ask,
+                echo_after_the_end,
+                pump(&mut client_side, &mut broker_side, &mut tap, std::future::pending())
+            );
             pumped.unwrap();
             assert_eq!(reply, request);
             assert_eq!(tap.closed, [Sender::Client, Sender::Broker]);
@@ -264,7 +290,9 @@ mod tests {
         let ((mut client, mut client_side), (mut broker_side, _deaf_broker)) = (duplex(1000), duplex(1000));
         let mut tap = Counting::default();
         let flood = vec![0; 1 << 20];
-        let both = async { tokio::join!(client.write_all(&flood), pump(&mut client_side, &mut broker_side, &mut tap)) };
+        let both = async {
+            tokio::join!(client.write_all(&flood), pump(&mut client_side, &mut broker_side, &mut tap, async {}))
+        };
         // The paused clock moves only when every task is stuck.
         assert!(tokio::time::timeout(std::time::Duration::from_secs(1), both).await.is_err());
         assert_eq!(tap.bytes, 2000);
@@ -278,9 +306,23 @@ mod tests {
         broker.write_all(b"a reply").await.unwrap();
 
         let mut tap = Counting::default();
-        let pumping = pump(&mut client_side, &mut broker_side, &mut tap);
+        let pumping = pump(&mut client_side, &mut broker_side, &mut tap, async {});
         assert!(tokio::time::timeout(std::time::Duration::from_secs(1), pumping).await.unwrap().is_err());
         assert_eq!(tap.closed, [Sender::Client]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_brokers_end_waits_for_the_caller_and_its_last_reply_does_not() {
+        let ((mut client, mut client_side), (mut broker_side, mut broker)) = (duplex(64), duplex(64));
+        broker.write_all(b"!").await.unwrap();
+        drop(broker);
+        let (began, pause, mut tap) =
+            (tokio::time::Instant::now(), std::time::Duration::from_secs(1), Counting::default());
+        let listen = async move {
+            assert_eq!((client.read(&mut [0]).await.unwrap(), began.elapsed().is_zero()), (1, true));
+            assert_eq!((client.read(&mut [0]).await.unwrap(), began.elapsed()), (0, pause));
+        };
+        tokio::join!(listen, pump(&mut client_side, &mut broker_side, &mut tap, tokio::time::sleep(pause))).1.unwrap();
     }
 
     #[tokio::test]
@@ -290,7 +332,7 @@ mod tests {
         drop(broker);
         client.write_all(b"next request").await.unwrap();
 
-        assert!(pump(&mut client_side, &mut broker_side, &mut Counting::default()).await.is_err());
+        assert!(pump(&mut client_side, &mut broker_side, &mut Counting::default(), async {}).await.is_err());
         let mut reply = Vec::new();
         client.read_to_end(&mut reply).await.unwrap();
         assert_eq!(reply, b"refused");

@@ -50,15 +50,23 @@ pub fn listen(address: &HostPort, setting: &'static str) -> Result<(TcpListener,
         // For `localhost`, IPv4 is the one that every client tries.
         let resolved = (&*address.host, address.port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
         let resolved = resolved.ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = Socket::new(Domain::for_address(resolved), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&resolved.into())?;
-        socket.listen(BACKLOG)?;
-        let listener = TcpListener::from(socket);
+        let listener = start_listening(reserve(resolved)?)?;
         listener.local_addr().map(|bound| (listener, bound))
     };
     bind().map_err(|source| ListenError { address: address.clone(), setting, source })
+}
+
+/// Holds an address, at which connections are refused.
+pub fn reserve(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+pub fn start_listening(reserved: Socket) -> io::Result<TcpListener> {
+    reserved.listen(BACKLOG).map(|()| reserved.into())
 }
 
 /// Failing to set an option is no reason to refuse traffic.

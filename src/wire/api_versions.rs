@@ -4,13 +4,20 @@
 
 use kafka_protocol::messages::ApiKey;
 
-use super::Api;
+use super::addresses::Carrier;
 use super::layout::*;
 use super::partitions::current;
+use super::{Api, Observed, sasl};
 
 /// Any version is tried, since the reply has kept its layout for as long as clients must read it blind.
 pub static API: Api =
     Api { key: ApiKey::ApiVersions as i16, name: "ApiVersions", versions: 0..=i16::MAX, flexible_since: 3 };
+
+/// The newest version that is understood, of an API that is read for any purpose.
+pub fn newest_readable(key: i16) -> Option<i16> {
+    let api = Observed::find(key).map(|observed| observed.api).or(Carrier::find(key).map(|carrier| carrier.api));
+    api.or((key == sasl::HANDSHAKE.key).then_some(&sasl::HANDSHAKE)).map(|api| *api.versions.end())
+}
 
 #[derive(Debug, Default)]
 pub struct Reply {

@@ -10,10 +10,10 @@ use serde_json::json;
 use socket2::{Domain, SockRef, Socket, Type};
 use uuid::Uuid;
 
-use crate::support::free_address;
 use crate::support::offsetwatch::Offsetwatch;
 use crate::support::raw::{Raw, commit, fetch, frame, read_frame};
 use crate::support::relay::serve;
+use crate::support::{ensure, eventually, free_address};
 
 fn in_both_modes(broker: &str, more: &str) -> [Offsetwatch; 2] {
     [Offsetwatch::route(&free_address(), broker, more), Offsetwatch::gateway(broker, more)]
@@ -51,6 +51,12 @@ fn assert_is_reset(address: &str) {
     assert_eq!(outcome.map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));
 }
 
+#[track_caller]
+pub fn await_refusal(address: &str) {
+    let is_refused = || TcpStream::connect(address).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused);
+    eventually(|| ensure(is_refused(), || format!("{address} is not refused")));
+}
+
 #[test]
 fn what_cannot_be_read_is_forwarded_counted_and_logged_once() {
     let wrong_count = [&[0, 1, b'g', 0, 0, 0, 1, 0, 0][..], &i32::MAX.to_be_bytes()].concat();
@@ -77,10 +83,11 @@ fn what_cannot_be_read_is_forwarded_counted_and_logged_once() {
 }
 
 #[test]
-fn a_broker_that_refuses_gives_the_client_a_reset() {
+fn a_broker_that_refuses_gives_the_first_client_a_reset_and_the_next_a_refusal() {
     let broker = free_address();
     for proxy in in_both_modes(&broker, "") {
         assert_is_reset(&proxy.address);
+        await_refusal(&proxy.address);
         assert_eq!(proxy.metric("broker_reachable", &[("broker", &broker)]), Some(0.0));
         proxy.process.await_log(&format!("cannot reach broker {broker}"));
         assert_eq!(proxy.get("/readyz"), "ok\n");

@@ -29,6 +29,7 @@ mod names;
 mod offset_lost;
 mod old_brokers;
 mod out_of_range;
+mod outage;
 mod outputs;
 mod own_connections;
 mod page;

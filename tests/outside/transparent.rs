@@ -20,6 +20,7 @@ fn the_rules_can_be_printed_and_bad_ports_are_refused() {
 mod matrix {
     use std::io::{Read, Write};
     use std::net::TcpStream;
+    use std::time::Duration;
 
     use crate::faults::{Readers, assert_kept_apart};
     use crate::out_of_range::assert_exact_damage;
@@ -29,7 +30,7 @@ mod matrix {
     use crate::support::offsetwatch::Offsetwatch;
     use crate::support::raw::Raw;
     use crate::support::relay::serve;
-    use crate::support::{ensure, eventually, free_address, unique};
+    use crate::support::{ensure, eventually, free_address, throughout, unique};
 
     /// Answers each byte with `name`.
     fn serve_name(address: &str, name: u8) {
@@ -159,10 +160,12 @@ mod matrix {
             ["it was not redirected", "would loop; --exempt-uid"]
                 .into_iter()
                 .for_each(|cause| proxy.process.await_log(cause));
-            assert_eq!(
-                ["connections_total", "connections_refused_total"].map(|name| proxy.metric(name, &[])),
-                [Some(5.0), Some(4.0)]
-            );
+            // Besides these, the proxy makes a few to see whether the broker is down. They must not loop either.
+            throughout(Duration::from_millis(500), || {
+                let [all, refused] =
+                    ["connections_total", "connections_refused_total"].map(|name| proxy.metric(name, &[]).unwrap());
+                assert!((5.0..=12.0).contains(&all) && refused >= 4.0, "{refused} of {all} were refused");
+            });
         });
     }
 

@@ -14,7 +14,7 @@ use crate::conversation::exchange::{Exchange, Head, ReplyPiece, RequestPiece};
 use crate::coverage::Coverage;
 use crate::model::{BlindSpot, Name, Reason};
 use crate::wire::addresses::{Carrier, Found, Place};
-use crate::wire::{Decoder, Side, Walker, api_versions, array_at, tail};
+use crate::wire::{Decoder, Side, Walker, api_versions, array_at, find_coordinator, tail};
 
 /// Of one reply. A list of 10,000 brokers takes a tenth of this.
 const MAX_HELD_BYTES: usize = 8 << 20;
@@ -191,13 +191,10 @@ impl Rewriter {
                 self.cap_versions(*walker);
                 Ok(())
             }
-            Stage::Front(carrier, version, decoder) => {
-                let is_flexible = version >= carrier.api.flexible_since;
-                decoder
-                    .finish()
-                    .map(|(found, _)| self.replace_addresses(found, is_flexible))
-                    .map_err(|fault| (carrier, fault))
-            }
+            Stage::Front(carrier, version, decoder) => decoder
+                .finish()
+                .map(|(found, _)| self.replace_addresses(found, carrier, version))
+                .map_err(|fault| (carrier, fault)),
             Stage::BeforeTail(carrier, decoder) => match decoder.finish() {
                 Ok(_) => return self.stage = Stage::Tail(carrier),
                 Err(fault) => Err((carrier, fault)),
@@ -212,7 +209,12 @@ impl Rewriter {
         self.release(out);
     }
 
-    fn replace_addresses(&mut self, Found(addresses): Found, is_flexible: bool) {
+    fn replace_addresses(&mut self, Found(addresses): Found, carrier: &Carrier, version: i16) {
+        let is_flexible = version >= carrier.api.flexible_since;
+        // The other two list every broker, unless they report an error.
+        if carrier.api.key != find_coordinator::API.key && !addresses.is_empty() {
+            self.book.note_cluster(&addresses.iter().map(|address| address.node).collect());
+        }
         let mut rewritten = Vec::new();
         let mut copied = 0;
         for address in addresses {
@@ -237,13 +239,13 @@ impl Rewriter {
         self.held = rewritten;
     }
 
-    /// Keeps clients from choosing a version in which the addresses could not be found.
+    /// Keeps clients from choosing a version in which their offsets or the addresses could not be found.
     fn cap_versions(&mut self, walker: Walker<api_versions::Reply>) {
         // A reply with an error may have another layout than was asked for, and the client asks again.
         let is_ok = array_at(&self.held, PREFIX_LEN) == [0, 0];
         let Some((reply, _)) = walker.finish().ok().filter(|_| is_ok) else { return };
         for offer in reply.offers {
-            let newest = Carrier::find(offer.key).map(|carrier| *carrier.api.versions.end());
+            let newest = api_versions::newest_readable(offer.key);
             if let Some(newest) = newest.filter(|newest| (offer.min_version..offer.max_version).contains(newest)) {
                 self.held[PREFIX_LEN + offer.max_version_at..][..2].copy_from_slice(&newest.to_be_bytes());
             }

@@ -178,19 +178,23 @@ fn a_share_tail_of_any_length_can_be_filled() {
 }
 
 #[test]
-fn only_versions_that_could_leak_are_capped() {
-    let reply = |offers: [(i16, i16, i16); 4]| {
+fn only_versions_that_could_not_be_read_are_capped() {
+    let reply = |offers: &[(i16, i16, i16)]| {
         let offer = |(key, min, max)| {
             api_versions_response::ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
         };
-        ApiVersionsResponse::default().with_api_keys(offers.map(offer).to_vec())
+        ApiVersionsResponse::default().with_api_keys(offers.iter().copied().map(offer).collect())
     };
-    let offered = reply([(1, 4, 25), (3, 0, 12), (8, 2, 25), (78, 3, 4)]);
+    // Fetch, ListOffsets, OffsetCommit, OffsetFetch, and the heartbeats of classic, consumer and Streams groups.
+    let read = [(1, 18), (2, 11), (8, 10), (9, 10), (12, 4), (68, 1), (88, 1)];
+    // Metadata is old enough, CreateTopics is not read, and ShareFetch has no version in common with us.
+    let left_alone = [(3, 0, 12), (19, 2, 25), (78, 3, 4)];
+    let offered = reply(&[&read.map(|(key, _)| (key, 0, 25))[..], &left_alone].concat());
     let mut bench = Bench::new(&Cuts(vec![3]));
     for version in 0..=5 {
         assert_eq!(
             bench.pass::<ApiVersionsRequest>(version, &offered),
-            reply([(1, 4, 18), (3, 0, 12), (8, 2, 25), (78, 3, 4)])
+            reply(&[&read.map(|(key, newest)| (key, 0, newest))[..], &left_alone].concat())
         );
     }
     let too_new = encode::reply(0, 1, &offered.with_error_code(35));
@@ -216,4 +220,31 @@ fn ports_follow_from_node_ids_and_never_lead_to_two_brokers() {
 
     assert_eq!(book.port_for(1001, address(5)), Some(7001));
     assert_eq!([7000, 7001, 7003].map(|port| book.broker_at(port)), [Some(address(6)), Some(address(5)), None]);
+}
+
+#[test]
+fn a_broker_that_replaces_another_gets_its_port_and_the_others_keep_theirs() {
+    let mut bench = Bench::new(&Cuts(vec![7]));
+    let mut ports_of = |nodes: [i32; 4]| {
+        let broker = |node: i32| {
+            let broker = metadata_response::MetadataResponseBroker::default().with_node_id(node.into());
+            broker.with_host(text(&format!("kafka-{node}"))).with_port(9092)
+        };
+        let reply =
+            bench.pass::<MetadataRequest>(12, &MetadataResponse::default().with_brokers(nodes.map(broker).into()));
+        Vec::from_iter(reply.brokers.iter().map(|broker| broker.port))
+    };
+    assert_eq!(ports_of([0, 1, 2, 3]), [7000, 7001, 7002, 7003]);
+    // The new one comes first, and its usual port is that of a broker that stays.
+    assert_eq!(ports_of([4, 0, 1, 3]), [7002, 7000, 7001, 7003]);
+    assert_eq!(ports_of([7, 5, 4, 0]), [7003, 7001, 7002, 7000]);
+}
+
+#[test]
+fn a_new_coordinator_takes_the_port_of_a_broker_that_is_down_but_of_no_other() {
+    let book = AddressBook::new(7000..=7001, Vec::new());
+    let address = |node: i32| HostPort { host: format!("kafka-{node}").into(), port: 9092 };
+    assert_eq!([0, 1, 2].map(|node| book.port_for(node, address(node))), [Some(7000), Some(7001), None]);
+    book.note_down(&address(1));
+    assert_eq!([2, 0, 1].map(|node| book.port_for(node, address(node))), [Some(7001), Some(7000), None]);
 }

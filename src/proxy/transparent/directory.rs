@@ -60,6 +60,11 @@ impl Directory {
         (each.concat(), each.iter().all(|addresses| !addresses.is_empty()))
     }
 
+    /// Of every name that is known.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.addresses_of(&self.entries.iter().map(|entry| entry.key().clone()).collect::<Vec<_>>()).0
+    }
+
     pub async fn refresh(&self, names: &[HostPort]) {
         self.resolve(names, FRESH_FOR).await;
     }
