@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,9 @@ IMAGE = f"offsetwatch:{VERSION}"
 OUTSIDE = "192.0.2.1"
 LOOPBACK = "127.0.0.1"
 PATIENCE_SECONDS = 10
+TOKEN_FLAG = "--set=admin.token_file"
+# As many as a gateway has by default. Brokers beyond its ports go round it.
+BROKER_PORTS = 256
 
 Yaml = dict[str, Any]
 
@@ -56,6 +60,8 @@ class Deployment:
     addresses: list[tuple[str, int]] = field(default_factory=list)
     # A Service's ports, outside which the proxy must not listen.
     service_ports: set[int] | None = None
+    # Where a Secret will put the token of the API.
+    token_file: str | None = None
 
 
 def require(condition: object, fault: str) -> None:
@@ -101,6 +107,12 @@ def read_kubernetes(text: str) -> Deployment:
     for endpoint in monitor["spec"]["podMetricsEndpoints"]:
         requests.append((OUTSIDE, named_ports[endpoint["port"]], endpoint["path"]))
 
+    deployment.token_file = deployment.proxy.flag(TOKEN_FLAG)
+    secrets = {each["name"]: each["secret"] for each in pod["volumes"] if "secret" in each}
+    mounts = {mount["mountPath"]: mount["name"] for mount in proxy["volumeMounts"]}
+    secret = secrets[mounts[str(Path(deployment.token_file).parent)]]
+    require(secret.get("optional"), "a missing token would keep the pod from starting")
+
     if deployment.proxy.is_hub():
         claims = {claim["metadata"]["name"] for claim in workload["volumeClaimTemplates"]}
         kept = [mount["mountPath"] for mount in proxy["volumeMounts"] if mount["name"] in claims]
@@ -129,6 +141,9 @@ def read_kubernetes(text: str) -> Deployment:
             port.get("targetPort", port["port"]) for port in service["ports"]
         }
         deployment.addresses += [(OUTSIDE, port) for port in deployment.service_ports]
+        if not may_scale:
+            first, last = map(int, deployment.proxy.flag("--broker-ports").split("-"))
+            require(last - first + 1 >= BROKER_PORTS, f"fewer than {BROKER_PORTS} broker ports")
     return deployment
 
 
@@ -149,6 +164,8 @@ def read_unit(text: str) -> Deployment:
     def words(key: str) -> list[str]:
         return shlex.split(" ".join(re.findall(f"^{key}=(.*)", text, re.MULTILINE)))
 
+    is_restarted = words("Restart") == ["always"] and not words("RestartPreventExitStatus")
+    require(is_restarted, "some exit would keep the clients out for good")
     args = [arg.replace("/etc/offsetwatch/", f"{ROOT}/config/") for arg in words("ExecStart")[1:]]
     return Deployment(
         Command(args, dict(pair.split("=", 1) for pair in words("Environment"))),
@@ -183,9 +200,26 @@ def await_answer(proxy: subprocess.Popen[str], host: str, port: int, path: str) 
             connection.close()
 
 
-def check_running(proxy: subprocess.Popen[str], deployment: Deployment) -> None:
+def status_of_api(token: str) -> int:
+    connection = http.client.HTTPConnection(OUTSIDE, 9640, timeout=PATIENCE_SECONDS)
+    with closing(connection):
+        connection.request("GET", "/api/v1/incidents", headers={"Authorization": f"Bearer {token}"})
+        return connection.getresponse().status
+
+
+def check_token(file: Path) -> None:
+    require(status_of_api("right") == 401, "the API is open before there is a token")
+    file.parent.mkdir(parents=True)
+    file.write_text("right")
+    require(status_of_api("wrong") == 401, "the API takes a wrong token")
+    require(status_of_api("right") == 200, "the API does not take its token")
+
+
+def check_running(proxy: subprocess.Popen[str], deployment: Deployment, volume: str) -> None:
     for request in deployment.requests:
         await_answer(proxy, *request)
+    if deployment.token_file:
+        check_token(Path(volume + deployment.token_file))
     bound = listeners()
     for host, port in deployment.addresses:
         require({(host, port), ("0.0.0.0", port)} & bound, f"nothing listens at {host}:{port}")
@@ -202,9 +236,12 @@ def check(binary: str, deployment: Deployment, volume: str) -> None:
 
     command = deployment.proxy
     args = [arg.replace("--state-dir=", f"--state-dir={volume}") for arg in command.args]
-    proxy = subprocess.Popen([binary, *args], env=command.env, stderr=subprocess.PIPE, text=True)
+    args = [arg.replace(f"{TOKEN_FLAG}=", f"{TOKEN_FLAG}={volume}") for arg in args]
+    proxy = subprocess.Popen(
+        [binary, *args], env=command.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
     try:
-        check_running(proxy, deployment)
+        check_running(proxy, deployment, volume)
         proxy.terminate()
         log = proxy.communicate(timeout=PATIENCE_SECONDS)[1]
     except Fault as fault:

@@ -22,6 +22,10 @@ spec:
         fsGroup: 19092
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        # docs/deployment.md says how to create it. Until then the pod runs, with its page and API closed.
+        - name: offsetwatch-token
+          secret: {secretName: offsetwatch-token, optional: true}
       containers:
         - name: offsetwatch
           image: offsetwatch:0.1.0
@@ -33,12 +37,14 @@ spec:
             - --set=journal.topic=offsetwatch-journal
             # With IPv6, use [::]:9640.
             - --admin=:9640
+            - --set=admin.token_file=/etc/offsetwatch/admin/token
             # What polling has seen is nowhere else. Leave a quarter of the volume free.
             - --state-dir=/var/lib/offsetwatch/state
             - --set=history.max_size=3GiB
           ports:
             - {name: offsetwatch, containerPort: 9640}
           volumeMounts:
+            - {name: offsetwatch-token, mountPath: /etc/offsetwatch/admin, readOnly: true}
             - {name: state, mountPath: /var/lib/offsetwatch}
           # It answers once it has read its state folder. Neither probe waits for Kafka.
           startupProbe:

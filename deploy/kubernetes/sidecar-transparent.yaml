@@ -18,6 +18,10 @@ spec:
       terminationGracePeriodSeconds: 35
       securityContext:
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        # docs/deployment.md says how to create it. Until then the pod runs, with its page and API closed.
+        - name: offsetwatch-token
+          secret: {secretName: offsetwatch-token, optional: true}
       initContainers:
         # First, because a connection that is already open stays direct. An init container of yours
         # that uses Kafka goes after the sidecar.
@@ -49,10 +53,13 @@ spec:
             - --listen=127.0.0.1:19092
             # Probes and Prometheus come to the pod's address. With IPv6, use [::]:9640.
             - --admin=:9640
+            - --set=admin.token_file=/etc/offsetwatch/admin/token
             # For the hub of hub.yaml:
             # - --set=journal.bootstrap=kafka:9092
           ports:
             - {name: offsetwatch, containerPort: 9640}
+          volumeMounts:
+            - {name: offsetwatch-token, mountPath: /etc/offsetwatch/admin, readOnly: true}
           # The application waits for this. There is no readiness probe, as it would decide for the whole pod.
           startupProbe:
             httpGet: {path: /readyz, port: 9640}
