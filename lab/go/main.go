@@ -17,6 +17,8 @@ const (
 	timeToClose     = 20 * time.Second
 	pauseAfterError = 250 * time.Millisecond
 	commitInterval  = 100 * time.Millisecond
+	// With sarama's 10 s, a busy machine gets it expelled before its first commit, and it resets once more.
+	sessionTimeout = 30 * time.Second
 )
 
 // A library consumes until its context ends, then commits and leaves the group.

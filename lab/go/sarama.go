@@ -39,6 +39,7 @@ func saramaConfig(o options) *sarama.Config {
 	config := sarama.NewConfig()
 	config.Consumer.Return.Errors = true
 	config.Consumer.Offsets.AutoCommit.Interval = commitInterval
+	config.Consumer.Group.Session.Timeout = sessionTimeout
 	if id, given := o["client"]; given {
 		config.ClientID = id
 	}

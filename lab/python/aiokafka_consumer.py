@@ -9,6 +9,9 @@ from aiokafka.errors import KafkaError
 from group_options import KEYS, library_config
 from protocol import PAUSE_AFTER_ERROR_SECONDS, POLL_SECONDS, Input, Options, announce, report, say
 
+# With its own 10 s, a busy machine gets it expelled before its first commit, and it resets once more.
+SESSION_MILLIS = 30_000
+
 
 class Announcer(ConsumerRebalanceListener):
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
@@ -19,7 +22,7 @@ class Announcer(ConsumerRebalanceListener):
 
 
 async def consume(options: Options, stdin: Input) -> None:
-    consumer = AIOKafkaConsumer(**library_config(options))
+    consumer = AIOKafkaConsumer(session_timeout_ms=SESSION_MILLIS, **library_config(options))
     consumer.subscribe([options["topic"]], listener=Announcer())
     async with consumer:
         while stdin.stays_open():
