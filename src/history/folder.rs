@@ -3,6 +3,7 @@
 //! So the newest file is all that a restart needs, and no older one holds the only copy of a latest
 //! position or an open incident. Files appear and are replaced by renaming, so readers need no lock.
 
+mod room;
 mod segment;
 mod thin;
 mod upkeep;
@@ -114,6 +115,11 @@ fn refuse_newer_files(path: &Path) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// The writer and the upkeep both delete, so a file may be gone already.
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn private_file() -> OpenOptions {

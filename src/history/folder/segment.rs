@@ -3,12 +3,16 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 
+use super::room::{Counted, Room};
 use crate::history::{Error, Record};
 
+pub const NEXT_DRAFT: &str = "next.tmp";
+pub const THIN_DRAFT: &str = "thin.tmp";
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
 
 /// How far apart the checkpoints of a file are.
@@ -77,15 +81,15 @@ impl Segment {
 /// A file that is written under a name which readers ignore. Unless it is published, it is removed.
 pub struct Draft {
     path: PathBuf,
-    out: BufWriter<File>,
+    out: BufWriter<Counted>,
 }
 
 impl Draft {
-    pub fn create(path: PathBuf) -> Result<Self, Error> {
+    pub fn create(path: PathBuf, room: &Arc<Room>) -> Result<Self, Error> {
         // A crash may have left one.
         _ = fs::remove_file(&path);
         let file = super::private_file().create_new(true).open(&path).map_err(Error::io("write", &path))?;
-        Ok(Self { path, out: BufWriter::new(file) })
+        Ok(Self { path, out: BufWriter::new(Counted { room: room.clone(), file }) })
     }
 
     pub fn write(&mut self, records: &[Record]) -> Result<(), Error> {
@@ -96,7 +100,7 @@ impl Draft {
     pub fn publish(mut self, segment: &Segment) -> Result<File, Error> {
         let mut publish = || -> io::Result<File> {
             io::Write::flush(&mut self.out)?;
-            let file = self.out.get_ref().try_clone()?;
+            let file = self.out.get_ref().file.try_clone()?;
             file.sync_data()?;
             fs::rename(&self.path, &segment.path)?;
             // Not every file system can sync a folder.

@@ -3,19 +3,22 @@
 //! What stays: each position's last state in each period, the checkpoints from just before trouble,
 //! and the last state of each incident and of each run's coverage.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::segment::{Draft, Grain, Segment};
+use super::room::Room;
+use super::segment::{Draft, Grain, Segment, THIN_DRAFT};
 use crate::history::lines::{self, Skipped};
 use crate::history::record::{Occasion, Record};
 use crate::history::{Error, Latest};
 
 /// Replaces `inputs`, which follow each other, with one file. A crash leaves some records twice, never none.
-pub fn thin(folder: &Path, inputs: &[Segment], grain: Grain) -> Result<(), Error> {
-    let Some(first) = inputs.first() else { return Ok(()) };
-    let mut sieve = Sieve { grain, period: 0, held: Latest::default(), draft: Draft::create(folder.join("thin.tmp"))? };
+pub fn thin(folder: &Path, room: &Arc<Room>, inputs: &[Segment], grain: Grain) -> Result<(), Error> {
+    let Some((first, last)) = inputs.first().zip(inputs.last()) else { return Ok(()) };
+    let draft = Draft::create(folder.join(THIN_DRAFT), room)?;
+    let mut sieve = Sieve { grain, period: 0, held: Latest::default(), draft };
     for Segment { path, .. } in inputs {
         let file = BufReader::new(File::open(path).map_err(Error::io("read", path))?);
         let mut outcome = Ok(());
@@ -27,9 +30,13 @@ pub fn thin(folder: &Path, inputs: &[Segment], grain: Grain) -> Result<(), Error
         outcome?;
     }
     let output = Segment::new(folder, first.number, first.started, grain);
-    sieve.finish()?.publish(&output)?;
+    let draft = sieve.finish()?;
+    // If it had to make room meanwhile, later files may have too, and this one would hide the gap.
+    if last.path.exists() {
+        draft.publish(&output)?;
+    }
     let mut replaced = inputs.iter().map(|input| &input.path).filter(|path| **path != output.path);
-    replaced.try_for_each(|path| fs::remove_file(path).map_err(Error::io("delete", path)))
+    replaced.try_for_each(|path| super::remove(path).map_err(Error::io("delete", path)))
 }
 
 struct Sieve {

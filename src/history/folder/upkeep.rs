@@ -1,12 +1,12 @@
 //! Keeps the folder within its size and age: older files are thinned, and the oldest deleted.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::room::Room;
 use super::segment::{Grain, Segment};
 use super::{Folder, thin};
 use crate::coverage::Coverage;
@@ -14,6 +14,8 @@ use crate::history::Error;
 use crate::model::{BlindSpot, Reason};
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// From when a file is due to end until the next has begun.
+const ROTATION_DELAY: Duration = Duration::from_secs(2);
 /// A file moves on to the next grain at this age, or once its grain takes more than one part in so
 /// many of the room.
 const THINNING: [(Grain, Grain, Duration, u64); 2] = [
@@ -43,6 +45,12 @@ impl Limits {
         self.max_age / 8
     }
 
+    /// How large a file may grow, so that the next snapshot still fits beside it.
+    pub(super) fn ceiling(self, snapshot_bytes: u64) -> u64 {
+        let beside_next = self.max_bytes.saturating_sub(snapshot_bytes).saturating_sub(self.file_bytes());
+        beside_next.max(snapshot_bytes + self.file_bytes() / 2)
+    }
+
     /// What is left once the newest file has grown to its full size.
     fn room_beside(self, newest: &Segment) -> u64 {
         self.max_bytes.saturating_sub(newest.bytes.max(self.file_bytes()).saturating_mul(2))
@@ -51,6 +59,7 @@ impl Limits {
 
 pub struct Upkeep {
     pub(super) folder: Arc<Folder>,
+    pub(super) room: Arc<Room>,
     pub(super) limits: Limits,
     pub(super) coverage: Coverage,
     pub(super) wake: Receiver<()>,
@@ -77,8 +86,10 @@ impl Upkeep {
         loop {
             let segments = Segment::list(&self.folder.path)?;
             match next_chore(&segments, self.limits, now, can_thin) {
-                Some(Chore::Delete(old)) => fs::remove_file(&old.path).map_err(Error::io("delete", &old.path))?,
-                Some(Chore::Thin(inputs, grain)) => match thin::thin(&self.folder.path, inputs, grain) {
+                Some(Chore::Delete(old)) => super::remove(&old.path).map_err(Error::io("delete", &old.path))?,
+                Some(Chore::Thin(inputs, grain)) => match thin::thin(&self.folder.path, &self.room, inputs, grain) {
+                    // The writer needed its room.
+                    Err(_) if inputs.iter().any(|input| !input.path.exists()) => {}
                     // Thinning needs room, and deleting does not.
                     Err(error @ Error::Io { .. }) => {
                         can_thin = false;
@@ -87,8 +98,12 @@ impl Upkeep {
                     outcome => outcome?,
                 },
                 None => {
+                    self.room.limit_to(self.limits.max_bytes);
                     if segments.last().is_some_and(|newest| self.limits.room_beside(newest) == 0) {
-                        self.report("history.max_size leaves room for the latest state only, and for no history");
+                        self.report(
+                            "history.max_size leaves room for the latest state only, and for no history; \
+                             the folder takes twice the size of that state while it is replaced",
+                        );
                     }
                     return Ok(());
                 }
@@ -105,9 +120,8 @@ impl Upkeep {
 fn next_chore(segments: &[Segment], limits: Limits, now: Timestamp, can_thin: bool) -> Option<Chore<'_>> {
     let (newest, closed) = segments.split_last()?;
     let oldest = closed.first()?;
-    let between = |from, to: Timestamp| Duration::try_from(to.duration_since(from)).unwrap_or_default();
     // A file ends where the next begins.
-    let age = |index: usize| between(segments[index + 1].started, now);
+    let age = |index: usize| time_watched(&segments[index + 1..], limits, now);
     if age(0) > limits.max_age {
         return Some(Chore::Delete(oldest));
     }
@@ -125,4 +139,19 @@ fn next_chore(segments: &[Segment], limits: Limits, now: Timestamp, can_thin: bo
         }
     }
     (closed.iter().map(|segment| segment.bytes).sum::<u64>() > room).then_some(Chore::Delete(oldest))
+}
+
+/// How long it took to write these files. A clock may jump, so that alone is not believed: each number
+/// stands for one file as it was first written, and none is written to for longer than [`Limits::file_age`].
+fn time_watched(segments: &[Segment], limits: Limits, now: Timestamp) -> Duration {
+    let ends = segments.iter().skip(1).map(|next| (next.started, Some(next.number))).chain([(now, None)]);
+    let span = |(segment, (end, next_number)): (&Segment, (Timestamp, Option<u64>))| {
+        let files = next_number.map_or(1, |next| next - segment.number).try_into().unwrap_or(u32::MAX);
+        between(segment.started, end).min((limits.file_age() + ROTATION_DELAY).saturating_mul(files))
+    };
+    segments.iter().zip(ends).map(span).sum()
+}
+
+fn between(from: Timestamp, to: Timestamp) -> Duration {
+    Duration::try_from(to.duration_since(from)).unwrap_or_default()
 }

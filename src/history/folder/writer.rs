@@ -1,6 +1,5 @@
 //! Appends records to the newest file, and starts the next one from a snapshot.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
@@ -9,10 +8,12 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::segment::{Draft, Grain, Segment};
+use super::room::{Counted, Room};
+use super::segment::{Draft, Grain, NEXT_DRAFT, Segment};
 use super::{Folder, Limits, Upkeep};
 use crate::coverage::Coverage;
 use crate::history::outlet::{self, Batch, Inbox, Outlet};
+use crate::history::record::Occasion;
 use crate::history::{Error, Record};
 use crate::model::{BlindSpot, Reason};
 
@@ -20,6 +21,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     folder: Arc<Folder>,
+    room: Arc<Room>,
     limits: Limits,
     coverage: Coverage,
     inbox: Inbox,
@@ -30,10 +32,12 @@ pub struct Writer {
 }
 
 struct Newest {
-    file: File,
+    out: Counted,
     started: Instant,
     snapshot_bytes: u64,
     bytes: u64,
+    /// Checkpoints that came when it was full. The snapshot that is then due says the same, or something newer.
+    overflow: Vec<Record>,
 }
 
 impl Writer {
@@ -42,8 +46,13 @@ impl Writer {
         let too_slow = "the disk of --state-dir is too slow, so some of the history is missing from it";
         let (outlet, inbox) = outlet::channel(coverage.clone(), BlindSpot::new(Reason::StateDir, too_slow));
         let (folder, (wake_upkeep, wake)) = (Arc::new(folder), mpsc::sync_channel(1));
-        let upkeep = Upkeep { folder: folder.clone(), limits, coverage: coverage.clone(), wake };
-        (outlet, Self { folder, limits, coverage, inbox, wake_upkeep, newest: None, awaits_snapshot: true }, upkeep)
+        let room = Arc::new(Room::new(folder.path.clone(), limits.max_bytes));
+        let upkeep = Upkeep { folder: folder.clone(), room: room.clone(), limits, coverage: coverage.clone(), wake };
+        (
+            outlet,
+            Self { folder, room, limits, coverage, inbox, wake_upkeep, newest: None, awaits_snapshot: true },
+            upkeep,
+        )
     }
 
     /// Writes until the outlet is dropped.
@@ -51,9 +60,9 @@ impl Writer {
         loop {
             let outcome = match self.inbox.next(LOOK_EVERY) {
                 Ok(Batch { records, is_snapshot: true }) => self.start_file(&records),
-                Ok(Batch { records, is_snapshot: false }) => self.append(&records),
+                Ok(Batch { records, is_snapshot: false }) => self.append(records, self.limits),
                 Err(RecvTimeoutError::Timeout) => Ok(()),
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Disconnected) => return self.finish(),
             };
             if let Err(error) = outcome {
                 let detail = format!("{error}; until that works again, a restart would forget what happens");
@@ -66,8 +75,18 @@ impl Writer {
         }
     }
 
+    /// No snapshot will come any more, and the latest state matters more than the size.
+    fn finish(mut self) {
+        let overflow = self.newest.as_mut().map(|newest| std::mem::take(&mut newest.overflow));
+        if let Err(error) = self.append(overflow.unwrap_or_default(), Limits { max_bytes: u64::MAX, ..self.limits }) {
+            self.coverage.report(BlindSpot::new(Reason::StateDir, error.to_string()));
+        }
+    }
+
     fn start_file(&mut self, snapshot: &[Record]) -> Result<(), Error> {
         self.awaits_snapshot = false;
+        // Also if this fails, or a full disk would have them pile up.
+        self.newest.iter_mut().for_each(|newest| newest.overflow.clear());
         let outcome = self.write_snapshot(snapshot);
         // Also after a failure, since deleting what has expired may make room.
         _ = self.wake_upkeep.try_send(());
@@ -78,19 +97,25 @@ impl Writer {
     fn write_snapshot(&self, snapshot: &[Record]) -> Result<Newest, Error> {
         let path = &self.folder.path;
         let number = Segment::list(path)?.last().map_or(1, |last| last.number.saturating_add(1));
-        let mut draft = Draft::create(path.join("next.tmp"))?;
+        let mut draft = Draft::create(path.join(NEXT_DRAFT), &self.room)?;
         draft.write(snapshot)?;
         let mut file = draft.publish(&Segment::new(path, number, Timestamp::now(), Grain::Full))?;
         let bytes = file.stream_position().map_err(Error::io("write to", path))?;
-        Ok(Newest { file, started: Instant::now(), snapshot_bytes: bytes, bytes })
+        Ok(Newest {
+            out: Counted { room: self.room.clone(), file },
+            started: Instant::now(),
+            snapshot_bytes: bytes,
+            bytes,
+            overflow: Vec::new(),
+        })
     }
 
-    fn append(&mut self, records: &[Record]) -> Result<(), Error> {
+    fn append(&mut self, records: Vec<Record>, limits: Limits) -> Result<(), Error> {
         let Some(newest) = &mut self.newest else { return Ok(()) };
-        let outcome = newest.append(records, self.inbox.is_empty());
+        let outcome = newest.append(records, limits, self.inbox.is_empty());
         if outcome.is_err() {
             // A full disk takes part of a line.
-            _ = newest.file.set_len(newest.bytes);
+            _ = newest.out.file.set_len(newest.bytes);
             self.newest = None;
         }
         outcome.map_err(Error::io("write to", &self.folder.path))
@@ -98,21 +123,34 @@ impl Writer {
 }
 
 impl Newest {
-    fn append(&mut self, records: &[Record], should_sync: bool) -> io::Result<()> {
-        let mut out = BufWriter::new(&self.file);
-        records.iter().try_for_each(|record| record.write_line(&mut out))?;
-        out.flush()?;
-        if should_sync {
-            self.file.sync_data()?;
+    fn append(&mut self, records: Vec<Record>, limits: Limits, should_sync: bool) -> io::Result<()> {
+        let (mut out, mut line, mut bytes) = (BufWriter::new(&mut self.out), Vec::new(), self.bytes);
+        for record in records {
+            let can_wait =
+                matches!(&record, Record::Checkpoint(checkpoint) if checkpoint.reason != Occasion::BeforeTrouble);
+            if can_wait && bytes >= limits.ceiling(self.snapshot_bytes) {
+                self.overflow.push(record);
+                continue;
+            }
+            line.clear();
+            record.write_line(&mut line)?;
+            out.write_all(&line)?;
+            bytes += line.len() as u64;
         }
-        let metadata = self.file.metadata()?;
+        out.flush()?;
+        drop(out);
+        if should_sync {
+            self.out.file.sync_data()?;
+        }
+        let metadata = self.out.file.metadata()?;
         self.bytes = metadata.len();
         if metadata.nlink() == 0 { Err(io::Error::other("its newest file was deleted")) } else { Ok(()) }
     }
 
-    /// However large the state, no more than half of what is written is snapshots.
+    /// As far as there is room, no more than half of what is written is snapshots.
     fn is_complete(&self, limits: Limits) -> bool {
         self.bytes.saturating_sub(self.snapshot_bytes) >= limits.file_bytes().max(self.snapshot_bytes)
+            || self.bytes >= limits.ceiling(self.snapshot_bytes)
             || self.started.elapsed() >= limits.file_age()
     }
 }

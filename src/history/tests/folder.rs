@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::coverage::Coverage;
 use crate::history::folder::{Folder, Limits, Segment, Writer};
+use crate::history::outlet::Batch;
 use crate::history::record::Watch;
 use crate::history::{Reach, Source};
 
@@ -76,6 +77,62 @@ fn size_and_age_cost_the_oldest_history_and_never_the_latest_state() {
     assert!((DAY..=2 * DAY).contains(&commits[0]), "{commits:?}");
     assert_eq!(tidy(folder.path(), 1, 14, 3 * DAY).len(), 120);
     assert_eq!(tidy(folder.path(), 1 << 20, 1, 1000 * DAY).last(), Some(&(3 * DAY - 30)));
+}
+
+#[test]
+fn a_clock_that_jumps_ahead_neither_deletes_nor_thins() {
+    let folder = TempDir::new().unwrap();
+    write_hours(folder.path(), 4);
+    let all = tidy(folder.path(), u64::MAX, 14, 4 * 3600);
+    assert_eq!(tidy(folder.path(), u64::MAX, 14, 400 * DAY), all);
+
+    // A file begins while the clock is wrong, and it is then put right.
+    let newest = Segment::list(folder.path()).unwrap().pop().unwrap();
+    let name = format!("00000004-{}.jsonl", time(400 * DAY).strftime("%Y%m%dT%H%M%SZ"));
+    fs::rename(newest.path, folder.path().join(name)).unwrap();
+    for now in [400 * DAY + 60, 4 * 3600] {
+        assert_eq!(tidy(folder.path(), u64::MAX, 14, now), all);
+    }
+}
+
+#[test]
+fn the_folder_is_never_over_its_size_although_thinning_does_not_keep_up() {
+    const MAX_BYTES: u64 = 1 << 20;
+    let state =
+        |count, second| Vec::from_iter((0..count).map(|partition| Arc::new(position(partition, second, second))));
+    let each = line(&checkpoint("a", 0, [position(0, 0, 0), position(1, 0, 0)])).len() as u64 / 2;
+    for percent in [2, 20, 45] {
+        let (folder, coverage, count) =
+            (TempDir::new().unwrap(), Coverage::new(), (MAX_BYTES * percent / 100 / each) as i32);
+        let limits = Limits { max_bytes: MAX_BYTES, max_age: Duration::from_secs(DAY as u64) };
+        let (outlet, writer, _) = Writer::new(Folder::open(folder.path(), &coverage).unwrap().0, limits, coverage);
+        let writer = std::thread::spawn(|| writer.run());
+        let rounds = 100 / percent as i64 / 3 + 3;
+        for round in 0..rounds {
+            let records =
+                |reason, offset| Record::checkpoints(time(offset), &"a".into(), reason, &state(count, offset));
+            let (snapshot, id) = (records(Occasion::Snapshot, round), format!("late-{round}"));
+            let snapshot_bytes: u64 = snapshot.iter().map(|record| line(record).len() as u64 + 1).sum();
+            outlet.send(Batch { records: snapshot, is_snapshot: true });
+            let late = vec![reported(incident(&id, 0, 0, round))];
+            for records in [records(Occasion::Interval, round), records(Occasion::Revoked, round + 1), late] {
+                outlet.send(Batch { records, is_snapshot: false });
+            }
+            let has_incident = |newest: &Segment| fs::read_to_string(&newest.path).is_ok_and(|text| text.contains(&id));
+            let mut looks = (0..9000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));
+            assert!(looks.any(|_| Segment::list(folder.path()).unwrap().last().is_some_and(has_incident)));
+
+            let sizes = Vec::from_iter(Segment::list(folder.path()).unwrap().iter().map(|segment| segment.bytes));
+            let beside_next_snapshot = sizes[sizes.len() - 1] + snapshot_bytes;
+            assert!(sizes.iter().sum::<u64>().max(beside_next_snapshot) <= MAX_BYTES, "{percent}%: {sizes:?}");
+        }
+        drop(outlet);
+        writer.join().unwrap();
+        assert_eq!(
+            offsets(&Source::folder(folder.path().into()).latest(Reach::Latest).unwrap()),
+            vec![rounds; count as usize]
+        );
+    }
 }
 
 #[test]
