@@ -15,7 +15,9 @@ const EXAMPLES: &str = "Examples:
   offsetwatch export --group billing > now.csv
   offsetwatch export --group billing --at 2h --state-dir /var/lib/offsetwatch
   kubectl logs -l app=billing -c offsetwatch --tail=-1 |
-    offsetwatch export --group billing --before-incident 583d349f0ef8 --format json --from-log -";
+    offsetwatch export --group billing --before-incident 583d349f0ef8 --format json --from-log -
+
+The exit status is 3 if it wrote a plan that is known to lack some partitions.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -67,7 +69,7 @@ pub fn run(Args { mut group, at, before_incident, mut cluster, format, source }:
     let looks_back = !matches!(moment, Moment::Now);
     let mut collector = Collector::new(group.clone(), cluster, moment, source.order());
     source.read(Reach::CommitsOf(&group), &mut |record| collector.add(record))?;
-    let Export { plan, seen, mut warnings } =
+    let Export { plan, seen, mut gaps, warnings } =
         collector.finish().map_err(|refusal| explain(refusal, &group, &source))?;
     let text = match format {
         Format::Csv => plan.to_csv().map_err(Failure::at_run_time)?,
@@ -80,11 +82,12 @@ pub fn run(Args { mut group, at, before_incident, mut cluster, format, source }:
         false => format!(", as seen between {oldest:.0} and {newest:.0}"),
     });
     note(&format!("exported {} of {group}{seen}", count(plan.offsets.len(), "offset")));
-    if looks_back && source.is_running_process() && warnings.iter().any(|warning| warning.starts_with("INCOMPLETE")) {
-        warnings.push(SHORT_MEMORY.to_owned());
-    }
     warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
-    Ok(())
+    if gaps.is_empty() {
+        return Ok(());
+    }
+    gaps.extend((looks_back && source.is_running_process()).then(|| SHORT_MEMORY.to_owned()));
+    Err(Failure::Found(format!("INCOMPLETE: {}", gaps.join("; "))))
 }
 
 const SHORT_MEMORY: &str =

@@ -29,6 +29,8 @@ pub struct Export {
     pub plan: Plan,
     /// When the oldest and the newest of its commits were seen.
     pub seen: Option<(Timestamp, Timestamp)>,
+    /// What the plan is known to lack.
+    pub gaps: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -114,11 +116,16 @@ impl Collector {
         }
         let times = || chosen.values().filter_map(|commit| commit.committed_at);
         let rows: Vec<Row> = chosen.iter().filter_map(|(place, commit)| self.row(place, commit)).collect();
-        let mut warnings = doubts::about(&rows, &self.now, &self.moment);
+        let (mut gaps, warnings) = doubts::about(&rows, &self.now, &self.moment);
         if let dropped @ 1.. = self.then.dropped {
-            warnings.push(format!("{} did not fit in memory", count(dropped, "partition")));
+            gaps.push(format!("{} did not fit in memory", count(dropped, "partition")));
         }
-        Ok(Export { plan: Plan::new(clusters.pop_first(), rows), seen: times().min().zip(times().max()), warnings })
+        Ok(Export {
+            plan: Plan::new(clusters.pop_first(), rows),
+            seen: times().min().zip(times().max()),
+            gaps,
+            warnings,
+        })
     }
 
     /// What was seen before any Metadata reply has no cluster id, and may be of any cluster.

@@ -94,7 +94,7 @@ fn a_live_group_is_exported_with_ids_epoch_and_metadata_and_what_is_missing_is_n
     let _reader = read_and_commit(&proxy, &topic, &group, &[600]);
     let partial = format!("INCOMPLETE: this holds only 1 of 3 partitions of {topic}, and lacks 1, 2;");
     let export = Outcome::of(&format!("export --group {group} --format json --url {}", proxy.admin));
-    let plan = export.expect(0, &[&partial]).json();
+    let plan = export.expect(3, &[&partial]).json();
     let topic_id = KAFKA.admin(&format!("topic-id {topic}"));
     let row = &plan["offsets"][0];
     assert!(has_fields(row, &json!({"group": group, "topic_id": topic_id, "partition": 0, "offset": 600})), "{plan}");

@@ -12,35 +12,43 @@ use crate::report::words::{count, list};
 /// No topic has more, and a count from a damaged file must not make us list billions.
 const MAX_PARTITIONS: i32 = 1_000_000;
 
-pub fn about(rows: &[Row], now: &Latest, moment: &Moment) -> Vec<String> {
+/// Gives what the rows are known to lack, and other warnings.
+pub fn about(rows: &[Row], now: &Latest, moment: &Moment) -> (Vec<String>, Vec<String>) {
     let positions: Vec<&Position> = now.positions().map(|sighted| &*sighted.position).collect();
     let mut topics: BTreeMap<&Name, (Vec<&Row>, Vec<&Position>)> = BTreeMap::new();
     rows.iter().for_each(|row| topics.entry(&row.topic).or_default().0.push(row));
     for position in &positions {
         position.topic.iter().for_each(|topic| topics.entry(topic).or_default().1.push(position));
     }
-    let of_topic = |(topic, (rows, positions)): (&&Name, &(Vec<&Row>, Vec<&Position>))| {
-        [incomplete(topic, rows, positions), overtaken(topic, rows, positions)]
-    };
-    let others = [unnamed(&positions), already_lost(now).filter(|_| matches!(moment, Moment::Now))];
-    topics.iter().flat_map(of_topic).chain(others).flatten().collect()
+    let (mut gaps, mut warnings) = (Vec::new(), Vec::new());
+    for (topic, (rows, positions)) in &topics {
+        let stated = positions.iter().filter_map(|position| i32::try_from(position.partition_count?).ok()).max();
+        match missing(topic, rows, positions, stated) {
+            None if stated.is_none() => {
+                warnings.push(format!("this holds {} of {topic}, which may have more", count(rows.len(), "partition")))
+            }
+            gap => gaps.extend(gap),
+        }
+        warnings.extend(overtaken(topic, rows, positions));
+    }
+    gaps.extend(unnamed(&positions));
+    warnings.extend(already_lost(now).filter(|_| matches!(moment, Moment::Now)));
+    (gaps, warnings)
 }
 
-fn incomplete(topic: &str, rows: &[&Row], positions: &[&Position]) -> Option<String> {
+/// `stated` is the topic's number of partitions, if that was seen.
+fn missing(topic: &str, rows: &[&Row], positions: &[&Position], stated: Option<i32>) -> Option<String> {
     let known: BTreeSet<i32> = rows.iter().map(|row| row.partition).collect();
-    let stated = positions.iter().filter_map(|position| i32::try_from(position.partition_count?).ok()).max();
     let highest = positions.iter().map(|position| position.partition).chain(known.last().copied()).max()?;
     let total = stated.unwrap_or(0).max(highest.saturating_add(1)).min(MAX_PARTITIONS);
     let missing = list((0..total).filter(|partition| !known.contains(partition)));
     let (known, at_least) = (known.len(), if stated.is_some() { "" } else { "at least " });
-    match (missing.is_empty(), stated) {
-        (true, Some(_)) => None,
-        (true, None) => Some(format!("this holds {} of {topic}, which may have more", count(known, "partition"))),
-        (false, _) => Some(format!(
-            "INCOMPLETE: this holds only {known} of {at_least}{total} partitions of {topic}, and lacks {missing}; \
+    (!missing.is_empty()).then(|| {
+        format!(
+            "this holds only {known} of {at_least}{total} partitions of {topic}, and lacks {missing}; \
              other instances may know those, and a restore leaves them as they are"
-        )),
-    }
+        )
+    })
 }
 
 fn overtaken(topic: &str, rows: &[&Row], positions: &[&Position]) -> Option<String> {
@@ -59,7 +67,7 @@ fn unnamed(positions: &[&Position]) -> Option<String> {
         positions.iter().filter(|p| p.topic.is_some() == is_named).filter_map(|p| p.topic_id).collect()
     };
     let unnamed = list(ids(false).difference(&ids(true)));
-    (!unnamed.is_empty()).then(|| format!("INCOMPLETE: topics known only by their id are left out: {unnamed}"))
+    (!unnamed.is_empty()).then(|| format!("topics known only by their id are left out: {unnamed}"))
 }
 
 fn already_lost(now: &Latest) -> Option<String> {

@@ -59,9 +59,9 @@ fn before_a_loss_means_the_lost_offsets_of_that_event_alone() {
 fn negative_offsets_and_those_of_a_deleted_topic_are_left_out_and_named_as_missing() {
     let of_topic = |id, position| Position { topic_id: Some(TopicId([id; 16])), partition_count: Some(4), ..position };
     let positions = [of_topic(1, position(0, 900, 0)), of_topic(2, position(1, 5, 9)), of_topic(2, position(2, -1, 9))];
-    let Export { plan, warnings, .. } = export(&[checkpoint("a", 10, positions)], Moment::Now).unwrap();
+    let Export { plan, gaps, .. } = export(&[checkpoint("a", 10, positions)], Moment::Now).unwrap();
     assert_eq!(plan.to_csv().unwrap(), "billing,orders,1,5\n");
-    assert!(warnings[0].contains("only 1 of 4 partitions of orders, and lacks 0, 2, 3;"), "{warnings:?}");
+    assert!(gaps[0].contains("only 1 of 4 partitions of orders, and lacks 0, 2, 3;"), "{gaps:?}");
 }
 
 #[test]
