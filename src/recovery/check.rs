@@ -4,6 +4,7 @@
 
 mod commits;
 mod offsets_topic;
+mod streams;
 mod survey;
 #[cfg(test)]
 mod tests;

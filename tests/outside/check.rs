@@ -7,7 +7,7 @@ use crate::support::kafka::Kafka;
 use crate::support::outcome::Outcome;
 use crate::support::process::Process;
 use crate::support::raw::{Raw, commit};
-use crate::support::unique;
+use crate::support::{ensure, eventually, unique};
 
 pub fn audit(bootstrap: &str) -> Value {
     Outcome::of(&format!("check --output json --bootstrap {bootstrap}")).json()
@@ -84,6 +84,51 @@ fn risky_settings_and_records_about_to_expire_are_found() {
         assert_eq!(kinds(&report, "topics", &topic), expected, "{report:#}");
     }
     assert_eq!(kinds(&report, "group", &caught_up), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_deleted_marker_is_no_loss_but_the_reset_that_follows_may_cause_one() {
+    let kafka = &GUARDED.kafka;
+    let topic = kafka.topic(1, 0);
+    let mut writer =
+        Process::lab(&format!("producer bootstrap={} topic={topic} transactional.id={topic}", kafka.bootstrap()));
+    ["begin", "send 0 10", "commit"].iter().for_each(|command| _ = writer.ask(command));
+    eventually(|| ensure(kafka.end(&topic, 0) == 11, || "the marker is not written".into()));
+    let groups = [10, 9].map(|offset| group_at(kafka, &topic, offset));
+    kafka.admin(&format!("delete-records {topic} 0 11"));
+    let severities = || {
+        let report = audit(&kafka.bootstrap());
+        let of = |group: &String| {
+            report["findings"].as_array().unwrap().iter().find(|each| each["group"] == *group).cloned()
+        };
+        groups.each_ref().map(|group| of(group).unwrap()["severity"].clone())
+    };
+    assert_eq!(severities(), ["info", "critical"]);
+    kafka.produce(&topic, 0, 5);
+    assert_eq!(severities(), ["warning", "critical"]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_topics_that_streams_purges_are_a_risk_only_to_other_groups() {
+    let (kafka, group, state) = (&GUARDED.kafka, unique("group"), tempfile::tempdir().unwrap());
+    let (input, output, repartition) = (kafka.topic(1, 100), kafka.topic(1, 0), format!("{group}-keyed-repartition"));
+    let settings = format!("application={group} input={input} output={output} state={}", state.path().display());
+    let mut application =
+        Process::lab(&format!("streams bootstrap={} repartition.purge.interval.ms=100 {settings}", kafka.bootstrap()));
+    application.await_record(0, 99);
+    eventually(|| {
+        kafka.produce(&input, 0, 1);
+        ensure(!kafka.admin(&format!("bounds {repartition} 0")).starts_with("0 "), || "nothing is purged".into())
+    });
+    application.close();
+    kafka.produce(&repartition, 0, 1000);
+    let report = audit(&kafka.bootstrap());
+    assert_eq!([kinds(&report, "group", &group), kinds(&report, "topics", &repartition)], [[""; 0]; 2], "{report:#}");
+
+    group_at(kafka, &repartition, kafka.end(&repartition, 0));
+    assert_eq!(kinds(&audit(&kafka.bootstrap()), "topics", &repartition), ["offsets_retention"]);
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::survey::EXPIRING_PERCENT;
-use super::{Finding, Severity, Survey, Tools};
+use super::{Finding, Severity, Survey, Tools, streams};
 use crate::client::{Bounds, TopicPartition};
 use crate::model::Name;
+use crate::recovery::retention::Retention;
 use crate::report::words::list;
 
 /// A commit is close to the start of a log that is being trimmed while it lies in this much of it.
@@ -14,6 +15,10 @@ const CLOSE_PERCENT: i64 = 10;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
     BelowStart,
+    /// One short of the log start, where a reader that had caught up stays if a transaction's marker was there.
+    AtMarker {
+        has_backlog: bool,
+    },
     BeyondEnd,
     NearStart,
 }
@@ -23,7 +28,7 @@ pub fn judge(survey: &Survey, tools: &Tools) -> Vec<Finding> {
     let mut found: BTreeMap<_, BTreeMap<i32, String>> = BTreeMap::new();
     for (group, commits) in &survey.commits {
         for (partition, &commit) in commits {
-            if let Some((place, detail)) = place(survey, partition, commit) {
+            if let Some((place, detail)) = place(survey, group, partition, commit) {
                 let detail = format!("{partition} ({detail})");
                 found.entry((group, &partition.topic, place)).or_default().insert(partition.partition, detail);
             }
@@ -32,12 +37,18 @@ pub fn judge(survey: &Survey, tools: &Tools) -> Vec<Finding> {
     found.into_iter().map(|((group, topic, place), details)| finding(group, topic, place, &details, tools)).collect()
 }
 
-fn place(survey: &Survey, partition: &TopicPartition, commit: i64) -> Option<(Place, String)> {
+fn place(survey: &Survey, group: &str, partition: &TopicPartition, commit: i64) -> Option<(Place, String)> {
     let Bounds { log_start: start, high_watermark: end, .. } = *survey.bounds.get(partition)?;
     let position = format!("commit {commit}, log {start} to {end}");
-    let is_trimmed = start > 0 && survey.retention(&partition.topic).is_none_or(|retention| retention.deletes);
+    let has_limit = |retention: Retention| retention.after.is_some() || retention.beyond_bytes.is_some();
+    let is_trimmed = start > 0
+        && survey.retention(&partition.topic).is_none_or(has_limit)
+        && !streams::is_purged_by(&partition.topic, group);
     let is_expiring = survey.expiring_below.get(partition).is_some_and(|&young| commit < young);
     match commit {
+        _ if commit == start - 1 && survey.may_have_markers => {
+            Some((Place::AtMarker { has_backlog: start < end }, position))
+        }
         _ if commit < start => Some((Place::BelowStart, position)),
         _ if commit > end => Some((Place::BeyondEnd, position)),
         // A reader that has caught up stays one short of the end when a transaction's marker is there.
@@ -62,6 +73,18 @@ fn finding(group: &Name, topic: &Name, place: Place, details: &BTreeMap<i32, Str
                  with auto.offset.reset=latest it will skip the rest too."
             ),
             "To read all that is left, stop the group and move it to the start:",
+            reset("--to-earliest"),
+        ),
+        Place::AtMarker { has_backlog } => (
+            if has_backlog { Severity::Warning } else { Severity::Info },
+            "commit_just_below_log_start",
+            format!(
+                "{group} has committed one offset below the log start on {partitions}. If the topic is written in \
+                 transactions, that offset was a marker, and no record is lost. But the group will reset when it \
+                 starts, and with auto.offset.reset=latest it then skips {}.",
+                if has_backlog { "the records that are waiting" } else { "whatever is written before then" }
+            ),
+            "A running group needs nothing. Move a stopped one to the start:",
             reset("--to-earliest"),
         ),
         Place::BeyondEnd => (

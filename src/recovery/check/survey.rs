@@ -13,6 +13,7 @@ use crate::model::Name;
 use crate::recovery::retention::{self, Retention};
 use crate::report::words::list;
 
+const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 const MAX_GROUPS_PER_REQUEST: usize = 100;
 const TOPIC_KEYS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 const BROKER_KEYS: [&str; 2] = ["offsets.retention.minutes", "offsets.topic.replication.factor"];
@@ -27,6 +28,8 @@ pub struct Survey {
     pub bounds: BTreeMap<TopicPartition, Bounds>,
     /// Records below this offset are about to be deleted.
     pub expiring_below: BTreeMap<TopicPartition, i64>,
+    /// A cluster on which no transaction has ever begun has none.
+    pub may_have_markers: bool,
     pub gaps: Gaps,
 }
 
@@ -36,6 +39,8 @@ impl Survey {
         // Only when it is asked for by name does a refusal differ from its absence.
         metadata.topics.extend(client.metadata(&[OFFSETS_TOPIC.into()]).await?.topics);
         let mut survey = Self::of(metadata);
+        let transactions = client.metadata(&[TRANSACTIONS_TOPIC.into()]).await?;
+        survey.may_have_markers = !matches!(transactions.topic(TRANSACTIONS_TOPIC), Err(Error::UnknownTopic(_)));
         survey.read_topics(client).await?;
         let groups = survey.read_brokers(client).await;
         // Commits first: read after the log's end, a healthy one could seem to lie beyond it.
@@ -52,6 +57,7 @@ impl Survey {
             commits: BTreeMap::new(),
             bounds: BTreeMap::new(),
             expiring_below: BTreeMap::new(),
+            may_have_markers: true,
             gaps: Gaps::default(),
         }
     }

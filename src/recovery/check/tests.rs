@@ -28,3 +28,14 @@ fn a_cluster_without_the_topic_is_no_alarm() {
     let found = findings(Err(Error::UnknownTopic(OFFSETS_TOPIC.into())));
     assert!(matches!(found[..], [Finding { severity: Severity::Info, kind: "offsets_topic_absent", .. }]));
 }
+
+#[test]
+fn one_deleted_offset_is_a_record_on_a_cluster_that_has_never_had_a_transaction() {
+    let partition = crate::client::TopicPartition::new("orders", 0);
+    let mut survey = Survey::of(Metadata { cluster_id: None, brokers: Default::default(), topics: Default::default() });
+    survey.commits.insert("billing".into(), [(partition.clone(), 10)].into());
+    survey.bounds.insert(partition, crate::client::Bounds { log_start: 11, last_stable: 11, high_watermark: 11 });
+    survey.may_have_markers = false;
+    let found = commits::judge(&survey, &Tools { bootstrap: "kafka:9092".to_owned() });
+    assert!(matches!(found[..], [Finding { severity: Severity::Critical, kind: "commit_below_log_start", .. }]));
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Finding, OFFSETS_TOPIC, Severity, Survey, Tools};
+use super::{Finding, OFFSETS_TOPIC, Severity, Survey, Tools, streams};
 use crate::model::Name;
 use crate::report::words::{list, roughly};
 
@@ -34,12 +34,16 @@ fn unclean_election(survey: &Survey, tools: &Tools) -> Option<Finding> {
 
 fn offsets_retention(survey: &Survey) -> Option<Finding> {
     let offsets_last = Duration::from_secs(u64::from(survey.broker_setting("offsets.retention.minutes")?) * 60);
+    let readings =
+        survey.commits.iter().flat_map(|(group, commits)| commits.keys().map(move |each| (&each.topic, group)));
+    // With its offsets gone, Streams starts where it last purged.
     let read: BTreeSet<&Name> =
-        survey.commits.values().flat_map(|commits| commits.keys().map(|each| &each.topic)).collect();
+        readings.filter(|(topic, group)| !streams::is_purged_by(topic, group)).map(|(topic, _)| topic).collect();
     // Most compacted topics hold some tool's state, and are read without a group.
     let outlasts = |topic: &&Name| {
         survey.retention(topic).is_some_and(|retention| {
-            (retention.deletes || read.contains(topic)) && retention.after.is_none_or(|after| after > offsets_last)
+            let is_for_groups = (retention.deletes && !streams::is_internal(topic)) || read.contains(topic);
+            is_for_groups && retention.after.is_none_or(|after| after > offsets_last)
         })
     };
     let topics: Vec<Name> =
