@@ -13,9 +13,10 @@ use crate::model::Printable;
 use crate::recovery::plan::Plan;
 use crate::recovery::restore::{Preview, members};
 use crate::recovery::tell;
-use crate::report::words::{count, list, quoted};
+use crate::report::words::{count, list, quoted, wrapped};
 
 const MAX_PLAN_BYTES: u64 = 64 << 20;
+const WIDTH: usize = 110;
 const EXAMPLES: &str = "Examples:
   offsetwatch restore plan.json --bootstrap kafka:9092                       shows what would change
   offsetwatch restore plan.json --bootstrap kafka:9092 --wait 2m --execute   once the group has stopped";
@@ -23,7 +24,8 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// JSON from `offsetwatch export`, or CSV rows of [group,]topic,partition,offset; - reads stdin
+    /// JSON from `offsetwatch export`, CSV rows of [group,]topic,partition,offset, or the table of
+    /// `kafka-consumer-groups --describe`; - reads stdin
     plan: PathBuf,
     /// Commit the offsets; without this, nothing changes
     #[arg(long)]
@@ -71,6 +73,7 @@ impl Args {
         // Only now, since a member commits once more as it leaves.
         let preview = Preview::take(client, plan).await.map_err(refused)?;
         writeln!(io::stdout(), "{}\n", preview.table())?;
+        preview.remarks().iter().try_for_each(|remark| writeln!(io::stdout(), "{}\n", wrapped("", remark, WIDTH)))?;
 
         let (outside, mut problems) = (preview.outside_logs(), Vec::new());
         if !outside.is_empty() && !self.allow_outside_log {

@@ -1,6 +1,7 @@
 //! A plan: the offsets that groups should have. `export` writes one, and `restore` carries one out.
 
 mod csv_rows;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -50,14 +51,14 @@ impl Plan {
         Self { format: FORMAT, cluster_id, offsets, remove: Vec::new() }
     }
 
-    /// Reads JSON or CSV, and gives a note on everything that it passed over. `group` is the group of rows
+    /// Reads JSON or a table, and gives a note on everything that it passed over. `group` is the group of rows
     /// that name none, and leaves out the rows of any other.
     pub fn parse(bytes: &[u8], group: Option<&str>) -> Result<(Self, Vec<String>), String> {
         let text = decode_saved_text(bytes).filter(|text| !text.contains('\0'));
         let text = text.ok_or("it is not text; save it as CSV or JSON, in UTF-8")?;
         let (mut plan, mut notes) = match text.trim_start().starts_with('{') || text.contains("\"format\":") {
             true => (Self::from_json(&text)?, Vec::new()),
-            false => csv_rows::read(&text, group).map(|(rows, notes)| (Self::new(None, rows), notes))?,
+            false => table::read(&text, group).map(|(rows, notes)| (Self::new(None, rows), notes))?,
         };
         let rows = plan.targets().count();
         if let Some(group) = group {

@@ -15,6 +15,8 @@ use crate::model::{Name, TopicId};
 pub struct Preview {
     cluster_id: Option<Name>,
     groups: BTreeMap<Name, BTreeMap<TopicPartition, Step>>,
+    /// Those that have no offset at all, also outside the plan.
+    unknown_groups: Vec<Name>,
 }
 
 struct Step {
@@ -61,7 +63,7 @@ impl Preview {
             .collect::<Result<BTreeMap<_, _>, Error>>()?;
         let commits = read_commits(client, keys()).await?;
 
-        let mut groups: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+        let mut groups: BTreeMap<Name, BTreeMap<_, Step>> = BTreeMap::new();
         for (key, row) in plan.targets() {
             let (current, (group, partition)) = (commits.get(&key).cloned(), key);
             let step = Step {
@@ -72,7 +74,14 @@ impl Preview {
             };
             groups.entry(group).or_default().insert(partition, step);
         }
-        Ok(Self { cluster_id: metadata.cluster_id, groups })
+        let bare = groups.iter().filter(|(_, steps)| steps.values().all(|step| step.current.is_none()));
+        let stored: BTreeMap<_, _> =
+            client.committed(bare.map(|(group, _)| (group.clone(), None)).collect()).collect().await;
+        let mut unknown_groups = Vec::new();
+        for (group, commits) in stored {
+            unknown_groups.extend(commits?.values().all(|commit| matches!(commit, Ok(None))).then_some(group));
+        }
+        Ok(Self { cluster_id: metadata.cluster_id, groups, unknown_groups })
     }
 
     /// Describes each target that lies outside its log.

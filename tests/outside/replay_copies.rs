@@ -95,7 +95,7 @@ fn a_request_that_is_repeated_after_old_producers_have_expired_stores_nothing_tw
         }
     });
     Replay::new(front, &source, 0..100).run(&format!("--to-topic {target} --execute")).expect(0, &[]);
-    assert!(HAS_DROPPED.load(Relaxed));
+    assert_eq!((HAS_DROPPED.load(Relaxed), kafka.end(&target, 0)), (true, 100));
     assert_eq!(assert_copied(kafka, &source, 0..100, &target), 100);
 }
 

@@ -62,7 +62,7 @@ fn assert_shown_committed_and_undone(kafka: &Kafka) {
         "\u{feff}topic;partition;offset\r\n{topic};0;600\r\n{topic};1;1000\r\n{topic};2;450\r\n{topic};3;0"
     ));
 
-    let rows = ["0 0 1000 900 600 300 0", "1 0 1000 100 1000 0 900", "2 400 1000 100 450 0 50", "3 0 1000 none 0 - -"];
+    let rows = ["0 0 1000 900 600 300 0", "1 0 1000 100 1000 0 900", "2 400 1000 100 450 0 50", "3 0 1000 none 0 - 0"];
     plan.restore(kafka, &format!("--group {group}")).expect(0, &rows).expect(0, &["Nothing was changed"]);
     assert!(committed() == before && !plan.has_undo_plan());
 
@@ -78,6 +78,60 @@ fn a_plan_is_shown_then_committed_and_can_be_undone() {
     assert_shown_committed_and_undone(&GUARDED.kafka);
 }
 
+/// What Kafka's own tool prints, on stderr and stdout, as it would be pasted.
+fn groups_tool(kafka: &Kafka, tool: &str, arguments: &str) -> String {
+    let tool = format!("{tool} consumer.group.ConsumerGroupCommand --bootstrap-server {}", kafka.bootstrap());
+    let printed = Outcome::awaiting(Process::lab(&format!("{tool} {arguments}"))).expect(0, &[]);
+    format!("{}\n{}", printed.stderr, printed.stdout)
+}
+
+fn assert_kafkas_tables_are_restored(kafka: &Kafka, tool: &str) {
+    let topic = kafka.topic(2, 1000);
+    let groups = [(unique("group"), 600), (unique("group-with-a-name-beyond-its-column"), 700)];
+    for ((group, offset), partition) in groups.iter().flat_map(|group| [(group, 0), (group, 1)]) {
+        kafka.admin(&format!("set-committed {group} {topic} {partition} {}", offset + partition));
+    }
+    let [(first, _), (second, _)] = &groups;
+    let committed =
+        || [(first, 0), (first, 1), (second, 0), (second, 1)].map(|(group, at)| kafka.committed(group, &topic, at));
+    let described = groups_tool(kafka, tool, &format!("--describe --verbose --group {first} --group {second}"));
+    let shifted =
+        groups_tool(kafka, tool, &format!("--reset-offsets --shift-by -100 --dry-run --topic {topic} --group {first}"));
+    for group in [first, second] {
+        kafka.admin(&format!("delete-group {group}"));
+    }
+    Plan::new(&described).restore(kafka, "--execute").expect(0, &[]);
+    assert_eq!(committed(), [600, 601, 700, 701].map(Some), "{described}");
+    Plan::new(&shifted).restore(kafka, "--execute").expect(0, &[]);
+    assert_eq!(committed(), [500, 501, 700, 701].map(Some), "{shifted}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_tables_that_kafkas_tool_prints_are_plans() {
+    assert_kafkas_tables_are_restored(&GUARDED.kafka, "tool");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_dry_run_shows_the_skip_where_there_is_no_offset_and_remarks_on_an_unknown_group() {
+    let kafka = &GUARDED.kafka;
+    let ((topic, _), unknown) = (kafka.overtaken_group(), unique("biling"));
+    let known = group_at(kafka, &kafka.topic(1, 10), 5);
+    let plan = Plan::new(format!("{known},{topic},0,400\n{unknown},{topic},0,1000"));
+    let said = [
+        "400 1000 none 400 - 0",
+        "400 1000 none 1000 - 600",
+        "On 1 partition with no offset",
+        &format!("{unknown} is unknown"),
+    ];
+    let shown = plan.restore(kafka, "").expect(0, &said).stdout;
+    assert!(!shown.contains(&format!("{known} is unknown")), "{shown}");
+    // Its own table is a plan too.
+    let table = Plan::new(shown.split("\n\n").next().unwrap());
+    assert_eq!(table.restore(kafka, "").expect(0, &[]).stdout, shown);
+}
+
 mod matrix {
     use crate::support::kafka::KAFKA_3_9;
 
@@ -85,6 +139,7 @@ mod matrix {
     #[ignore = "needs Kafka 3.9: run scripts/test --all"]
     fn the_same_on_kafka_3_9() {
         super::assert_shown_committed_and_undone(&KAFKA_3_9);
+        super::assert_kafkas_tables_are_restored(&KAFKA_3_9, "tool-3.9");
     }
 }
 
