@@ -112,7 +112,11 @@ fn assert_all_works(kafka: &Kafka, address: &str) {
     for command in ["commit", "abort", "commit"].into_iter().flat_map(|end| ["begin", "send-varied 0 100", end]) {
         writer.ask(command);
     }
-    Replay::new(address, &source, 40..250).run(&format!("--to-topic {target} --execute {access}")).expect(0, &[]);
+    let replay = Replay::new(address, &source, 40..250);
+    // Its progress is kept even where topics have no ids.
+    for said in ["Delivered 108 records", "delivered all of it"] {
+        replay.run(&format!("--to-topic {target} --execute {access}")).expect(0, &[said]);
+    }
     assert_eq!(assert_copied(kafka, &source, 40..250, &target), 108);
 }
 
