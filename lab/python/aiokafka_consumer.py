@@ -9,7 +9,7 @@ from aiokafka.errors import KafkaError
 from group_options import KEYS, library_config
 from protocol import PAUSE_AFTER_ERROR_SECONDS, POLL_SECONDS, Input, Options, announce, report, say
 
-# With its own 10 s, a busy machine gets it expelled before its first commit, and it resets once more.
+# With its own 10 s, a busy machine gets it expelled before its first commit, and it resets again.
 SESSION_MILLIS = 30_000
 
 
