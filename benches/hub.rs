@@ -137,7 +137,7 @@ fn catch_up(arguments: &str) -> Offsetwatch {
 impl Fleet<'_> {
     fn write(&mut self, pod: u32, round: u32, at: Timestamp) {
         let positions: Vec<Value> = (0..PARTITIONS_A_POD).map(|index| self.position(pod, index, round, at)).collect();
-        let reason = if round == 0 { "started" } else { "interval" };
+        let reason = if round == 0 { "progress" } else { "interval" };
         self.send_positions(pod, pod, reason, &positions, at);
         let heartbeat = self.sealed(self.heartbeat.clone(), pod, at);
         self.send(pod % JOURNAL_PARTITIONS, vec![heartbeat], at);
@@ -147,10 +147,12 @@ impl Fleet<'_> {
     fn lose_first_offset_of(&mut self, pod: u32, end: i64) {
         let now = Timestamp::now();
         let mut position = self.position(pod, 0, 0, now);
-        let start = json!({"stored": null, "offset": end, "is_reset": true});
-        position["turn"] = json!({"began_at": now, "generation": 1, "start": start, "first_served": end});
+        position["runs"] = json!([{
+            "id": u32::MAX, "began_at": now, "member": u32::MAX, "generations": [1, 1], "origin": {"stored": {"offset": -1}},
+            "stage": "served", "from": end, "is_reset": true, "log": [0, end], "position": end, "sent": end, "records_end": end,
+        }]);
         (position["committed_offset"], position["high_watermark"]) = (Value::Null, json!(end));
-        self.send_positions(u32::MAX, pod, "started", &[position], now);
+        self.send_positions(u32::MAX, pod, "progress", &[position], now);
     }
 
     /// Each group has a topic of its own, which is the most that a hub can have to hold.
@@ -168,11 +170,14 @@ impl Fleet<'_> {
             "fetched_at": at(index * 7 % 500), "bounds_seen_at": at(index * 7 % 500),
         });
         position.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
-        let (turn, first) = (&mut position["turn"], commit(pod, index, 0));
-        (turn["began_at"], turn["first_served"], turn["records_end"]) =
-            (json!(self.began_at), json!(first), json!(offset + 40));
-        (turn["start"]["stored"], turn["start"]["offset"]) = (json!(first), json!(first));
-        turn["commit"] = json!({"offset": offset, "at": at(1000)});
+        let (run, first, sent) = (&mut position["runs"][0], commit(pod, index, 0), offset + 40);
+        let own = json!({
+            "id": pod, "version": round, "began_at": self.began_at, "topic": 0, "member": pod + 1, "stage": "served",
+            "origin": {"stored": {"offset": first, "has_epoch": true}}, "from": first, "is_reset": false, "log": [0, sent],
+            "position": sent, "sent": sent, "records_end": sent, "commit": {"offset": offset, "at": at(1000)},
+            "highest_commit": offset, "end": null,
+        });
+        run.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
         position
     }
 

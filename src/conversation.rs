@@ -15,7 +15,9 @@ use interpreter::{Asked, Interpreter};
 pub use observation::*;
 
 use crate::model::{BlindSpot, HostPort, Name, Reason, Time};
-use crate::wire::{Api, Decoder, Fault, LAST_KNOWN_KEY, MAX_NAME_BYTES, Observed, Reply, Request, fetch};
+use crate::wire::{
+    Api, Decoder, Fault, LAST_KNOWN_KEY, MAX_NAME_BYTES, Observed, Reply, Request, Side, Walker, api_versions, fetch,
+};
 
 /// Takes what a conversation finds.
 pub trait Listener {
@@ -33,6 +35,8 @@ pub struct Conversation {
     exchange: Exchange<Box<Asked>>,
     request: Option<(&'static Observed, Head, Box<dyn Decoder<Request>>)>,
     reply: Option<(Box<Asked>, Box<dyn Decoder<Reply>>)>,
+    /// It only adds to advice, so one that cannot be read is no blind spot.
+    greeting: Option<Box<Walker<api_versions::Request>>>,
     interpreter: Interpreter,
 }
 
@@ -43,6 +47,10 @@ impl Conversation {
                 RequestPiece::Begin(head) if head.key == crate::wire::sasl::HANDSHAKE.key => {
                     listener.observed(&None, Observation::Authenticating)
                 }
+                RequestPiece::Begin(head) if head.key == api_versions::API.key => {
+                    self.greeting =
+                        Some(Box::new(Walker::new(&api_versions::API, Side::Request, head.version, head.body_size)));
+                }
                 RequestPiece::Begin(head) => match observed_api(head) {
                     Ok(api) => self.request = api.map(|api| (api, head, api.request(head.version, head.body_size))),
                     Err(spot) => listener.blind(spot),
@@ -50,9 +58,17 @@ impl Conversation {
                 RequestPiece::Body(mut body) => {
                     if let Some((_, _, decoder)) = &mut self.request {
                         decoder.feed(&mut body);
+                    } else if let Some(greeting) = &mut self.greeting {
+                        greeting.feed(&mut body);
                     }
                 }
                 RequestPiece::End => {
+                    if let Some(Ok((greeting, client_id))) = self.greeting.take().map(|greeting| greeting.finish())
+                        && let Some(library) = Library::named(&greeting.software)
+                        && client_id.as_ref().is_none_or(|id| id.len() <= MAX_NAME_BYTES)
+                    {
+                        listener.observed(&client_id, Observation::Software(library));
+                    }
                     let Some((observed, Head { version, .. }, decoder)) = self.request.take() else { continue };
                     match decoder.finish() {
                         Ok((_, Some(client_id))) if client_id.len() > MAX_NAME_BYTES => {

@@ -1,51 +1,49 @@
-//! Observations in, events out. One thread owns it; it does no I/O and reads no clock.
+//! Facts in, events out. One thread owns it; it does no I/O and reads no clock. A hub has the same one.
 //!
-//! The [`ledger`] holds what is known and reports each change. The [`rules`] say which changes are
-//! trouble. The [`casebook`] gives their findings an id and a life.
+//! ```text
+//! traffic ─ attribution ─┐
+//! probe, polling ────────┼─ ledger ─ detect ─ incidents ─ events
+//! journal, state folder ─┘
+//! ```
+//!
+//! The [`ledger`] holds facts, [`detect`] says what they add up to, and [`incidents`] gives its findings an id, a
+//! life and words. Every loss is decided in `detect/damage.rs`.
 
-mod casebook;
-mod change;
+mod attribution;
+mod cluster;
 mod clusters;
 mod damage;
+mod detect;
 mod event;
-mod hearsay;
+mod health;
 mod incident;
+mod incidents;
 mod inquiry;
 mod ledger;
-mod rules;
+mod position;
+mod probing;
 mod settings;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;
 
-use std::net::IpAddr;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use casebook::Casebook;
-use change::Report;
+pub use attribution::Source;
+use cluster::Context;
 use clusters::Clusters;
 pub use damage::Damage;
-pub use event::{Counter, Event, Labels, PartitionKey, Timed};
-pub use hearsay::{Boot, Hearsay, Poll, Sighting};
-pub use incident::{Evidence, Finder, Incident, Kind, Severity, State};
-pub use inquiry::{Answers, Questions};
-pub use ledger::{Position, Turn};
+pub use event::{Counter, Event, Labels, PositionKey, Timed};
+pub use incident::{Evidence, Incident, Kind, Severity, State};
+use incidents::Incidents;
+pub use inquiry::{Answers, Assigned, Questions};
+use jiff::SignedDuration;
+pub use ledger::{Commit, End, Ending, Origin, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
+pub use position::Position;
 pub use settings::Settings;
 
 use crate::conversation::Observation;
 use crate::model::{Name, Time};
-
-/// The connection on which something was seen.
-#[derive(Debug)]
-pub struct Source {
-    pub connection: u64,
-    pub client_ip: IpAddr,
-    /// The way to the cluster. Connections on one path reach the same cluster.
-    pub path: Name,
-    /// `host:port`, as the proxy dialled it.
-    pub broker: Name,
-}
 
 #[derive(Debug)]
 pub enum Input {
@@ -53,6 +51,12 @@ pub enum Input {
         source: Arc<Source>,
         client_id: Option<Name>,
         observation: Observation,
+    },
+    /// Observations of a connection have been lost, and may be until its next: only routine ones, or any.
+    Gap {
+        source: Arc<Source>,
+        client_id: Option<Name>,
+        is_routine: bool,
     },
     /// `others` lead to the same cluster as `path`. If `is_complete` is false, so may unknown ones;
     /// `None` leaves that as it was.
@@ -67,65 +71,146 @@ pub enum Input {
         broker: Name,
     },
     Probed(Box<Answers>),
-    Heard(Hearsay),
-    /// What an earlier run had stored. It comes before any traffic.
+    /// The ends of some logs, and the commits on them that were asked for afterwards.
+    Polled(Box<[Answers; 2]>),
+    /// What an earlier process had stored.
     Remembered {
         positions: Vec<Position>,
         incidents: Vec<Incident>,
     },
-    /// Observations have been lost: only routine ones, or any.
-    Gap {
-        is_routine: bool,
-    },
+    /// From the journal, with their times on the hub's clock.
+    Published(Arc<Sidecar>, Vec<Position>),
+    Reported(Arc<Sidecar>, Box<Incident>),
+    /// Sidecars that have gone or come back.
+    Presence(Vec<Arc<Sidecar>>),
+    /// While it is true, incidents are kept back. They are then announced as they stand.
+    Muted(bool),
+    /// The wall clock has been set by so much in all.
+    ClockSet(SignedDuration),
     /// Looks at what only time can show, and reports changed positions, up to `positions_a_tick`.
     Tick,
+    /// Reports all that is left, without waiting for what might have cleared it.
+    Exit,
+}
+
+impl Input {
+    pub fn remembered(mut positions: Vec<Position>, incidents: Vec<Incident>) -> Self {
+        positions.extend(incidents.iter().filter_map(still_lost));
+        Self::Remembered { positions, incidents }
+    }
 }
 
 pub struct Engine {
     clusters: Clusters,
-    casebook: Casebook,
+    incidents: Incidents,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         let settings = Arc::new(settings);
-        Self { clusters: Clusters::new(settings.clone()), casebook: Casebook::new(settings) }
+        Self { clusters: Clusters::new(settings.clone()), incidents: Incidents::new(settings) }
     }
 
     pub fn step(&mut self, now: Time, input: Input) -> Vec<Event> {
-        let mut report = Report::at(now);
-        let is_tick = matches!(input, Input::Tick);
-        match input {
-            Input::Observed { source, client_id, observation } => {
-                self.clusters.observe(&source, client_id, observation, &mut report);
-            }
-            Input::SameCluster { path, others, is_complete } => {
-                self.clusters.link(&path, &others, is_complete, &mut report);
-            }
-            Input::Unreachable { path, broker } => self.clusters.note_unreachable(&path, broker, &mut report),
-            Input::Probed(answers) => self.clusters.probed(*answers, &mut report),
-            Input::Heard(hearsay) => self.clusters.hear(hearsay, &mut report),
-            Input::Remembered { mut positions, incidents } => {
-                positions.extend(incidents.iter().filter_map(Incident::position_still_lost));
-                self.clusters.remember(positions, &mut report);
-                self.casebook.remember(incidents, now, &mut report.events);
-            }
-            Input::Gap { is_routine } => {
-                self.clusters.note_gap(is_routine, now);
-                if !is_routine {
-                    self.casebook.note_gap(now, &self.clusters, &mut report.events);
-                }
-            }
-            Input::Tick => self.clusters.tick(&mut report),
-        }
-        let Report { changes, mut events, .. } = report;
-        for change in &changes {
-            events.extend(Event::counting(change));
-            self.casebook.review(change, &self.clusters, &mut events);
-        }
-        if is_tick {
-            self.casebook.tick(now, &self.clusters, &mut events);
-        }
+        let mut events = Vec::new();
+        let context = &mut Context { now, incidents: &mut self.incidents, events: &mut events };
+        take(&mut self.clusters, input, context);
+        self.clusters.each().for_each(|cluster| cluster.review_urgent(context));
+        self.incidents.announce(now, &mut events);
         events
     }
+}
+
+fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<()> {
+    let now = context.now;
+    match input {
+        // Its path may have been given to another cluster since it opened.
+        Input::Observed { source, observation: Observation::Closed { by_client }, .. } => {
+            clusters.each().for_each(|cluster| cluster.close(source.connection, by_client, context));
+        }
+        Input::Observed { source, client_id, observation } => {
+            let id =
+                if let Observation::Metadata { cluster_id, .. } = &observation { cluster_id.as_ref() } else { None };
+            clusters.reached_by(&source.path, id, context)?.observe(&source, client_id, observation, context);
+        }
+        Input::Gap { source, client_id, is_routine } => {
+            let sight = if is_routine { Sight::LacksProgress } else { Sight::LacksAnything };
+            clusters.behind(&source.path)?.gap(&source, client_id, sight, context);
+        }
+        Input::SameCluster { path, others, is_complete } => clusters.link(&path, &others, is_complete, context),
+        Input::Unreachable { path, broker } => clusters.behind(&path)?.note_unreachable(broker, context),
+        Input::Probed(answers) => {
+            // An address may since have been given to another cluster.
+            let known = clusters.behind(&answers.path)?.id.clone();
+            let id = Some(answers.cluster_id.clone()).filter(|id| known.is_none() || *id == known)?;
+            clusters.reached_by(&answers.path, id.as_ref(), context)?.answered(
+                *answers,
+                ledger::Source::Probe,
+                context,
+            );
+        }
+        Input::Polled(answers) => {
+            let [ends, commits] = *answers;
+            clusters.named(commits.cluster_id.as_ref(), context)?.polled(ends, commits, context);
+        }
+        Input::Remembered { mut positions, incidents } => {
+            // The latest has the id that its topic has now.
+            positions.sort_by_key(|position| Reverse(position.active_at()));
+            for position in positions {
+                if let Some(cluster) = clusters.named(position.cluster_id.as_ref(), context) {
+                    cluster.remember(position, context);
+                }
+            }
+            incidents.into_iter().for_each(|incident| context.incidents.remember(incident, now));
+        }
+        Input::Published(sidecar, positions) => {
+            for position in positions {
+                if let Some(cluster) = clusters.named(position.cluster_id.as_ref(), context) {
+                    cluster.published(&sidecar, position, now, context);
+                }
+            }
+        }
+        Input::Reported(sidecar, incident) => {
+            let broker = clusters.named(incident.cluster_id.as_ref(), context).and_then(|cluster| cluster.broker());
+            context.incidents.report(&sidecar, *incident, broker, now);
+        }
+        Input::Presence(sidecars) => {
+            let boots =
+                |all: bool| Vec::from_iter(sidecars.iter().filter(|it| all || !it.is_present()).map(|it| it.boot));
+            clusters.each().for_each(|cluster| cluster.note_presence(&boots(true)));
+            context.incidents.note_absence(&boots(false), now);
+        }
+        Input::Muted(is_muted) => context.incidents.is_muted = is_muted,
+        Input::ClockSet(jump) => context.incidents.clock_jump = jump,
+        Input::Tick => {
+            clusters.each().for_each(|cluster| cluster.tick(context));
+            clusters.drop_empty();
+            context.incidents.tick(now);
+        }
+        Input::Exit => {
+            context.incidents.is_exiting = true;
+            clusters.each().for_each(|cluster| cluster.review_all_doubts(context));
+        }
+    }
+    Some(())
+}
+
+/// A lost offset from which no reader has started yet, as the position that it was. What the loss costs can only be
+/// told by finding it lost again.
+fn still_lost(incident: &Incident) -> Option<Position> {
+    let Incident { cluster_id, group, client_id, topic, topic_id, partition, offset, first_seen, .. } =
+        incident.clone();
+    let is_pending = incident.kind == Kind::OffsetLost && !incident.damage.is_loss() && incident.state == State::Open;
+    let (committed_offset, committed_before) = (offset, Some(first_seen));
+    is_pending.then(|| Position {
+        cluster_id,
+        group,
+        client_id,
+        topic,
+        topic_id,
+        partition,
+        committed_offset,
+        committed_before,
+        ..Position::default()
+    })
 }

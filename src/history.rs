@@ -29,11 +29,14 @@ use std::io;
 use std::path::Path;
 
 pub use event::MAX_EVENT_SPREAD;
+pub use key::MAX_POSITIONS;
 pub use latest::{Latest, Order};
 pub use names::Names;
 pub use record::{Checkpoint, FORMAT, Flaw, Occasion, PositionAt, Record, Watch};
 pub use recorder::Recorder;
 pub use source::{Reach, Source};
+#[cfg(test)]
+pub use tracker::Tracker;
 #[cfg(any(test, fuzzing))]
 pub use {
     lines::{Skipped, read_records},

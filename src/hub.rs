@@ -1,37 +1,33 @@
 //! One engine for a whole fleet, fed by the journal and by polling instead of traffic.
 //!
 //! ```text
-//! journal ─ roster ─┬ positions ─ engine ─ its findings ─┬ docket ─ outputs
-//! poller ───────────┘                sidecars' incidents ┘
+//! journal ─ roster ─┬ engine ─ outputs
+//! poller ───────────┘
 //! ```
 //!
 //! Its clock is the journal's, so the past is judged as it was when it happened. It does no I/O.
 
-mod docket;
-mod dossier;
 mod driver;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod memory;
 mod poller;
 mod roster;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use docket::Docket;
 pub use driver::{Message, drive};
 use jiff::{SignedDuration, Timestamp};
 pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
 
-use crate::engine::{self, Engine, Event, Hearsay, Incident, Input, Poll, Position, Sighting};
-use crate::history::Names;
+use crate::engine::{self, Engine, Event, Input};
+use crate::history::{MAX_POSITIONS, Names};
 use crate::journal::{Content, Entry};
-use crate::model::{Name, Time};
+use crate::model::Time;
 
 /// In the journal's past, time passes in short steps while a start or a note may be held back, and in long
 /// ones otherwise.
@@ -40,47 +36,40 @@ const SETTLED_AFTER: SignedDuration = SignedDuration::from_secs(6);
 const LONG_STEP: SignedDuration = SignedDuration::from_secs(30);
 /// A record that waited this long was held up by a fault, and others may have overtaken it.
 const LONG_WAIT: Duration = Duration::from_secs(2);
+/// A sidecar writes a record at most this long after what it tells of.
+const WRITTEN_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Settings {
     pub engine: engine::Settings,
     pub look_back: Duration,
-    pub dormant_after: Duration,
-    pub ignore_groups: Vec<WildMatch>,
     pub poll_groups: Vec<WildMatch>,
 }
 
-/// What polling makes of a group.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activity {
-    Running,
-    Stopped,
-    /// Stopped for so long that nobody is waiting for it.
-    Dormant,
-}
-
-struct Hub {
+pub struct Hub {
     engine: Engine,
-    docket: Docket,
     roster: Roster,
     names: Names,
     now: Timestamp,
     ticked_at: Timestamp,
     stirred_at: Timestamp,
     /// What the outputs have yet to get.
-    events: Vec<Event>,
+    pub events: Vec<Event>,
 }
 
 impl Hub {
-    fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         let [now, ticked_at, stirred_at] = [Timestamp::UNIX_EPOCH; 3];
         // The driver ticks by the rows that it has read, and then relies on having all positions.
         let positions_a_tick = usize::MAX;
-        let engine =
-            Engine::new(engine::Settings { probe_interval: None, positions_a_tick, ..settings.engine.clone() });
+        let engine = Engine::new(engine::Settings {
+            is_hub: true,
+            positions_a_tick,
+            max_positions: MAX_POSITIONS,
+            ..settings.engine.clone()
+        });
         Self {
             engine,
-            docket: Docket::new(settings),
             roster: Roster::default(),
             names: Names::default(),
             now,
@@ -91,47 +80,46 @@ impl Hub {
     }
 
     /// `written_at` is when the journal took it, if that is known. Returns false for a repeat.
-    fn read(&mut self, entry: Entry, partition: i32, written_at: Option<Timestamp>) -> bool {
-        if !self.roster.hear(&entry, partition, self.now) {
-            return false;
-        }
-        if matches!(entry.content, Content::Positions { are_first: true, .. } | Content::Incident(_)) {
+    pub fn read(&mut self, entry: Entry, partition: i32, written_at: Option<Timestamp>) -> bool {
+        let Some(sidecar) = self.roster.hear(&entry, partition, self.now) else { return false };
+        let Entry { waited, at: own_time, content, is_routine, .. } = entry;
+        if !is_routine {
             self.stirred_at = self.now;
         }
-        let Entry { boot, waited, instance, at: own_time, content, .. } = entry;
-        // The clock may be standing still, and then a short wait would put a record before those that it follows.
-        let waited = if written_at.is_none() && waited < LONG_WAIT { Duration::ZERO } else { waited };
-        let written_at = written_at.unwrap_or(self.now);
-        let at = written_at.checked_sub(waited).unwrap_or(written_at);
-        let (skew, is_present) = (at.duration_since(own_time), self.roster.is_present(boot));
+        // With no time to go by, the journal's order is that of the facts, unless a fault has held a record up.
+        let is_in_order = written_at.is_none() && waited < LONG_WAIT;
+        if written_at.is_none() {
+            self.now += SignedDuration::from_micros(1);
+        }
+        let at = written_at.unwrap_or(self.now).checked_sub(waited).ok().filter(|_| !is_in_order).unwrap_or(self.now);
+        let to_own_clock = |time: Timestamp| match own_time.duration_since(time) {
+            age if is_in_order && age.unsigned_abs() < WRITTEN_WITHIN => at,
+            age => at.checked_sub(age.max(SignedDuration::ZERO)).unwrap_or(at),
+        };
         match content {
-            Content::Positions { are_first: is_first, mut positions } => {
-                positions.iter_mut().for_each(|position| self.names.share_in(position));
-                let sight =
-                    |position| Sighting { boot, instance: instance.clone(), is_present, is_first, at, skew, position };
-                self.step(Input::Heard(Hearsay::Sighted(positions.into_iter().map(sight).collect())));
+            Content::Positions(mut positions) => {
+                for position in &mut positions {
+                    self.names.share_in(position);
+                    position.runs.iter_mut().for_each(|run| run.retime(|time| to_own_clock(time.into()).into()));
+                    let times = [&mut position.fetched_at, &mut position.bounds_seen_at];
+                    times.into_iter().flatten().for_each(|time| *time = to_own_clock(*time));
+                }
+                self.step(Input::Published(sidecar, positions));
             }
-            Content::Incident(incident) => self.docket.take_from_sidecar(incident, boot, is_present, skew, self.now),
+            Content::Incident(incident) => {
+                let mut incident = Box::new(Arc::unwrap_or_clone(incident));
+                let evidence = incident.evidence.iter_mut().map(|evidence| &mut evidence.at);
+                let times = evidence.chain([&mut incident.first_seen, &mut incident.last_seen]);
+                times.for_each(|time| *time = Time::from(to_own_clock(*time)).wall());
+                self.step(Input::Reported(sidecar, incident));
+            }
             Content::Coverage(_) => {}
         }
         true
     }
 
-    fn take_poll(&mut self, poll: Poll, activities: HashMap<Name, Activity>) {
-        self.docket.note_activities(activities);
-        self.step(Input::Heard(Hearsay::Polled(Box::new(poll))));
-    }
-
-    fn remember_positions(&mut self, positions: Vec<Position>) {
-        self.step(Input::Remembered { positions, incidents: Vec::new() });
-    }
-
-    fn remember_incidents(&mut self, incidents: Vec<Incident>, now: Timestamp) {
-        incidents.into_iter().for_each(|incident| self.docket.remember(incident, now));
-    }
-
     /// The clock never goes back.
-    fn advance_to(&mut self, time: Timestamp) {
+    pub fn advance_to(&mut self, time: Timestamp) {
         while self.ticked_at + STEP < time && self.ticked_at < self.stirred_at + SETTLED_AFTER {
             self.now = self.now.max(self.ticked_at + STEP);
             self.tick();
@@ -142,25 +130,16 @@ impl Hub {
         }
     }
 
-    fn tick(&mut self) {
+    pub fn tick(&mut self) {
         self.ticked_at = self.now;
-        let presence = self.roster.take_changes(self.now);
-        if !presence.is_empty() {
-            self.docket.note_presence(&presence, self.now);
-            self.step(Input::Heard(Hearsay::Presence(presence)));
+        let changed = self.roster.take_changes(self.now);
+        if !changed.is_empty() {
+            self.step(Input::Presence(changed));
         }
         self.step(Input::Tick);
-        self.docket.tick(self.now);
     }
 
-    fn step(&mut self, input: Input) {
-        for event in self.engine.step(Time::at(self.now), input) {
-            match event {
-                Event::Incident { incident, .. } => self.docket.take_own(incident, self.now),
-                Event::Positions(..) | Event::Blind(_) => self.events.push(event),
-                // The docket lists and counts incidents, and the rest is about traffic.
-                _ => {}
-            }
-        }
+    pub fn step(&mut self, input: Input) {
+        self.events.extend(self.engine.step(self.now.into(), input));
     }
 }

@@ -10,10 +10,13 @@ mod follower;
 mod publisher;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use std::sync::Arc;
 
 pub use entry::{Content, Entry, Unusable};
+#[cfg(test)]
+pub use entry::{Draft, Envelope};
 pub use follower::{Delivery, Follower};
 pub use publisher::Publisher;
 

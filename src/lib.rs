@@ -28,6 +28,8 @@ mod queue;
 mod recovery;
 mod report;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod tls;
 mod watcher;

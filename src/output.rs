@@ -18,9 +18,8 @@ pub use views::Views;
 use webhook::Webhook;
 
 use crate::coverage::Coverage;
-use crate::engine::{Event, Incident};
+use crate::engine::Event;
 use crate::history::Recorder;
-use crate::model::{BlindSpot, Time};
 use crate::probe::Inbox;
 
 pub struct Outputs {
@@ -36,18 +35,19 @@ impl Outputs {
         match event {
             Event::Incident { incident, is_news } => {
                 self.views.set_incident(incident.clone());
-                self.announce(incident, is_news);
+                self.webhook.iter().for_each(|webhook| webhook.note(&incident, is_news));
+                self.history.note_incident(incident, is_news);
             }
             Event::IncidentForgotten(id) => {
                 self.views.forget_incident(&id);
                 self.history.forget_incident(&id);
                 self.webhook.iter().for_each(|webhook| webhook.forget(&id));
             }
-            Event::Positions(key, positions) => {
+            Event::Position(key, position) => {
                 // The views and the history share one copy.
-                let positions: Arc<[_]> = positions.into_iter().map(Arc::new).collect();
-                let before = self.views.set_positions(key, positions.clone());
-                self.history.note_positions(before.as_deref().unwrap_or_default(), &positions);
+                let position = position.map(Arc::from);
+                let before = self.views.set_position(key, position.clone());
+                self.history.note_position(before.as_deref(), position);
             }
             Event::Count(labels, counter, amount) => {
                 if let Err(spot) = self.views.count(labels, counter, amount) {
@@ -59,17 +59,5 @@ impl Outputs {
             Event::Probe(questions) => self.probe.ask(questions),
             Event::Blind(spot) => self.coverage.report(spot),
         }
-    }
-
-    /// Nothing will update what the old engine showed, so none of it may look current.
-    pub fn engine_restarted(&self, now: Time, spot: BlindSpot) {
-        self.coverage.report(spot);
-        self.views.abandon(now.wall()).into_iter().for_each(|incident| self.announce(incident, true));
-        self.history.note_engine_restart();
-    }
-
-    fn announce(&self, incident: Arc<Incident>, is_news: bool) {
-        self.webhook.iter().for_each(|webhook| webhook.note(&incident, is_news));
-        self.history.note_incident(incident, is_news);
     }
 }

@@ -3,15 +3,15 @@
 //! A connection enqueues before it forwards a frame's last byte, so queue order is causal order. It
 //! never waits: what does not fit is dropped and counted, routine fetch progress first.
 
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::Thread;
 use std::time::Duration;
 
 use crate::conversation::Observation;
 use crate::coverage::Coverage;
-use crate::engine::Input;
-use crate::model::{BlindSpot, Reason, Time};
+use crate::engine::{Input, Source};
+use crate::model::{BlindSpot, Name, Reason, Time};
 
 /// Limits in rows, a row being one partition of one observation: some 200 bytes.
 const ROUTINE_LIMIT: usize = 100_000;
@@ -22,9 +22,14 @@ const CLOSE_LIMIT: usize = 400_000;
 /// Waking the engine costs more than forwarding a frame, so fewer rows than this may wait for its next tick.
 const WAKE_AT_ROWS: usize = 5_000;
 
-const NO_GAP: u8 = 0;
-const ROUTINE_GAP: u8 = 1;
-const FULL_GAP: u8 = 2;
+/// What the engine has been told that one connection lacks, since its last observation.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Gap {
+    #[default]
+    None,
+    Routine,
+    Anything,
+}
 
 type Item = (Time, Input);
 
@@ -33,8 +38,6 @@ struct Load {
     rows: AtomicUsize,
     /// The probe's answers, which are counted apart so that they never crowd out traffic.
     probed_rows: AtomicUsize,
-    /// The gap that has been announced since anything was last enqueued.
-    gap: AtomicU8,
     reader: OnceLock<Thread>,
 }
 
@@ -63,26 +66,45 @@ pub fn channel(coverage: Coverage) -> (Sender, Receiver) {
 }
 
 impl Sender {
+    /// For all but a connection's observations. None of that is missed for long: the next one says the same.
     pub fn send(&self, at: Time, input: Input) {
-        let limit = match &input {
-            Input::Observed { observation: Observation::Closed { .. }, .. } => CLOSE_LIMIT,
-            Input::Observed { observation, .. } if observation.is_routine() => ROUTINE_LIMIT,
-            // Neither is missed: the next one says the same.
-            Input::Unreachable { .. } | Input::Probed(_) if self.load.rows.load(Relaxed) >= ROUTINE_LIMIT => return,
-            Input::Probed(_) if self.load.probed_rows.load(Relaxed) >= ROUTINE_LIMIT => return,
-            _ => LIMIT,
+        let limit = if matches!(input, Input::SameCluster { .. }) { LIMIT } else { ROUTINE_LIMIT };
+        if self.load.rows.load(Relaxed).max(self.load.of(&input).load(Relaxed)) < limit {
+            self.enqueue(at, input);
+        }
+    }
+
+    pub fn observe(
+        &self,
+        at: Time,
+        source: &Arc<Source>,
+        client_id: &Option<Name>,
+        observation: Observation,
+        gap: &mut Gap,
+    ) {
+        let (limit, lost, what) = match &observation {
+            Observation::Closed { .. } => (CLOSE_LIMIT, Gap::Anything, "closed connections"),
+            _ if observation.is_routine() => (ROUTINE_LIMIT, Gap::Routine, "routine fetch progress"),
+            _ => (LIMIT, Gap::Anything, "commits, errors or resets"),
         };
         if self.load.rows.load(Relaxed) < limit {
-            self.load.gap.store(NO_GAP, Relaxed);
-            return self.enqueue(at, input);
+            *gap = Gap::None;
+            return self
+                .enqueue(at, Input::Observed { source: source.clone(), client_id: client_id.clone(), observation });
         }
-        let is_routine = limit == ROUTINE_LIMIT;
-        let lost = if is_routine { "routine fetch progress" } else { "commits, errors or resets" };
         self.coverage
-            .report(BlindSpot::new(Reason::QueueFull, format!("the engine fell behind, and {lost} went unseen")));
-        let gap = if is_routine { ROUTINE_GAP } else { FULL_GAP };
-        if self.load.gap.fetch_max(gap, Relaxed) < gap {
-            self.enqueue(at, Input::Gap { is_routine });
+            .report(BlindSpot::new(Reason::QueueFull, format!("the engine fell behind, and {what} went unseen")));
+        self.announce(at, source, client_id, lost, gap);
+    }
+
+    /// It is never dropped, and comes at most twice between two of a connection's observations.
+    pub fn announce(&self, at: Time, source: &Arc<Source>, client_id: &Option<Name>, lost: Gap, gap: &mut Gap) {
+        if *gap < lost {
+            *gap = lost;
+            self.enqueue(
+                at,
+                Input::Gap { source: source.clone(), client_id: client_id.clone(), is_routine: lost == Gap::Routine },
+            );
         }
     }
 
@@ -116,7 +138,7 @@ fn rows(input: &Input) -> usize {
         Input::Observed { observation, .. } => 1 + observation.rows(),
         Input::SameCluster { others, .. } => 1 + others.len(),
         Input::Probed(answers) => 1 + answers.rows(),
-        Input::Unreachable { .. } | Input::Heard(_) | Input::Remembered { .. } | Input::Gap { .. } | Input::Tick => 1,
+        _ => 1,
     }
 }
 
@@ -127,11 +149,11 @@ mod tests {
     use crate::engine::{Answers, Source};
     use crate::model::Row;
 
-    fn fetch(continues: bool, partitions: usize) -> Input {
+    fn fetch(sender: &Sender, continues: bool, partitions: usize, gap: &mut Gap) {
         let source = Source { connection: 1, client_ip: [127, 0, 0, 1].into(), path: "p".into(), broker: "b".into() };
         let wanted = vec![Row::<()>::default().with(Wanted { offset: 0, continues }); partitions];
         let observation = Observation::FetchRequested { read_committed: false, wanted };
-        Input::Observed { source: Arc::new(source), client_id: None, observation }
+        sender.observe(Time::default(), &Arc::new(source), &None, observation, gap);
     }
 
     #[test]
@@ -140,7 +162,8 @@ mod tests {
         let (sender, receiver) = channel(coverage.clone());
         let commits = || vec![("group".into(), vec![Row::default(); ROUTINE_LIMIT])];
         let probed = || Input::Probed(Box::new(Answers { commits: commits(), ..Answers::default() }));
-        [probed(), probed(), fetch(true, 1)].into_iter().for_each(|input| sender.send(Time::default(), input));
+        [probed(), probed()].into_iter().for_each(|input| sender.send(Time::default(), input));
+        fetch(&sender, true, 1, &mut Gap::None);
 
         let queued: Vec<_> = std::iter::from_fn(|| receiver.next().ok()).map(|(_, input)| input).collect();
         assert!(matches!(queued[..], [Input::Probed(_), Input::Observed { .. }]));
@@ -153,13 +176,15 @@ mod tests {
         let (sender, receiver) = channel(coverage.clone());
         let inputs =
             [(true, ROUTINE_LIMIT), (true, 1), (true, 2), (false, LIMIT - ROUTINE_LIMIT), (false, 2), (false, 3)];
-        inputs
-            .into_iter()
-            .for_each(|(continues, partitions)| sender.send(Time::default(), fetch(continues, partitions)));
+        let mut gap = Gap::None;
+        inputs.into_iter().for_each(|(continues, partitions)| fetch(&sender, continues, partitions, &mut gap));
 
         let queued: Vec<_> = std::iter::from_fn(|| receiver.next().ok()).map(|(_, input)| input).collect();
         assert_eq!(queued.iter().map(rows).collect::<Vec<_>>(), [ROUTINE_LIMIT + 1, 1, LIMIT - ROUTINE_LIMIT + 1, 1]);
-        assert!(matches!(queued[..], [_, Input::Gap { is_routine: true }, _, Input::Gap { is_routine: false }]));
+        assert!(matches!(
+            queued[..],
+            [_, Input::Gap { is_routine: true, .. }, _, Input::Gap { is_routine: false, .. }]
+        ));
         assert_eq!(coverage.count(Reason::QueueFull), 4);
         assert_eq!(receiver.load.rows.load(Relaxed), 0);
     }

@@ -40,6 +40,39 @@ fn imports_run_one_way() {
     }
 }
 
+/// The same inside the engine.
+const ENGINE_LAYERS: [&[&str]; 9] = [
+    &["settings", "damage", "inquiry"],
+    &["ledger"],
+    &["incident", "position"],
+    &["event"],
+    &["attribution", "detect"],
+    &["health", "probing"],
+    &["incidents"],
+    &["cluster"],
+    &["clusters"],
+];
+
+#[test]
+fn imports_run_one_way_inside_the_engine() {
+    let engine = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/engine");
+    let layer = |module: &str| ENGINE_LAYERS.iter().position(|layer| layer.contains(&module));
+    for file in product_files(&engine) {
+        let parts = Vec::from_iter(file.strip_prefix(&engine).unwrap());
+        let own = parts[0].to_str().unwrap().trim_end_matches(".rs");
+        let own_layer = layer(own).unwrap_or_else(|| panic!("`{own}` has no layer"));
+        let mut text = std::fs::read_to_string(&file).unwrap();
+        if parts.len() == 1 {
+            text = text.replace("super::", "crate::engine::");
+        }
+        for path in text.split("crate::engine::").skip(1) {
+            let other = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+            let is_inner = layer(other).is_some_and(|layer| layer < own_layer);
+            assert!(other == own || is_inner, "{} imports `{other}`", file.display());
+        }
+    }
+}
+
 #[test]
 fn the_docs_explain_every_kind_and_every_blind_spot() {
     for kind in Kind::VARIANTS.iter().map(<&str>::from) {
@@ -54,7 +87,7 @@ fn the_docs_explain_every_kind_and_every_blind_spot() {
 /// Tests may reach anywhere, and are left out.
 fn product_files(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
-        _ if path.file_stem().is_some_and(|name| name == "tests") => Vec::new(),
+        _ if path.file_stem().is_some_and(|name| name == "tests" || name == "simulation") => Vec::new(),
         Ok(entries) => entries.flat_map(|entry| product_files(&entry.unwrap().path())).collect(),
         Err(_) => Vec::from_iter(path.extension().filter(|extension| *extension == "rs").map(|_| path.to_owned())),
     }

@@ -4,6 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use crate::engine::{Engine, Event, Input, Settings};
 use crate::model::{BlindSpot, Clock, Reason, Time};
 use crate::output::Outputs;
@@ -13,6 +15,8 @@ use crate::queue::Receiver;
 const TICK_EVERY: Duration = Duration::from_millis(200);
 /// Once it is woken often, the thread sleeps this long at a time, which spares senders a system call per frame.
 const BATCH_FOR: Duration = Duration::from_millis(20);
+/// Less than this between the wall clock and the steady one is not worth showing.
+const CLOCK_IS_SET_BY: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a state folder remembers, whenever it has been read. It goes ahead of the queue.
 pub type Remembered = Option<mpsc::Receiver<(Time, Input)>>;
@@ -35,25 +39,24 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
     start: impl Fn() -> E,
 ) {
     let mut engine = start();
-    // Returns whether it reported any positions.
     let mut step = |now: Time, input: Input| {
-        let step = || {
+        let run = |engine: &mut E, input: Input| {
             let is_tick = matches!(input, Input::Tick);
-            let events = engine(now, input);
-            let has_positions = events.iter().any(|event| matches!(event, Event::Positions(..)));
-            events.into_iter().for_each(|event| outputs.publish(event));
+            engine(now, input).into_iter().for_each(|event| outputs.publish(event));
             if is_tick {
                 outputs.history.tick();
             }
-            has_positions
         };
-        catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| {
+        if catch_unwind(AssertUnwindSafe(|| run(&mut engine, input))).is_err() {
+            outputs.coverage.report(BlindSpot::new(Reason::Panic, "the engine failed and began afresh; this is a bug"));
             engine = start();
-            let spot = BlindSpot::new(Reason::Panic, "the engine failed and began afresh; this is a bug");
-            outputs.engine_restarted(now, spot);
-            false
-        })
+            // What was open stays open, and a commit that is lost from now on still shows.
+            if catch_unwind(AssertUnwindSafe(|| run(&mut engine, outputs.views.hand_over()))).is_err() {
+                engine = start();
+            }
+        }
     };
+    let mut jump = SignedDuration::ZERO;
     let (mut ticked_at, mut drained_at) = (clock.now(), Time::default());
     loop {
         if let Some((at, input)) = remembered.as_ref().and_then(|remembered| remembered.try_recv().ok()) {
@@ -71,6 +74,10 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
         };
         if now.since(ticked_at) >= TICK_EVERY {
             ticked_at = now;
+            if let Some(new) = Some(clock.jump()).filter(|new| (*new - jump).abs() > CLOCK_IS_SET_BY) {
+                jump = new;
+                step(now, Input::ClockSet(jump));
+            }
             step(now, Input::Tick);
         }
         if is_drained && now.since(std::mem::replace(&mut drained_at, now)) < BATCH_FOR / 2 {
@@ -79,7 +86,7 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
             queue.wait(TICK_EVERY.saturating_sub(now.since(ticked_at)));
         }
     }
-    while step(clock.now(), Input::Tick) {}
+    step(clock.now(), Input::Exit);
 }
 
 #[cfg(test)]
@@ -98,7 +105,7 @@ mod tests {
     use crate::{client, queue};
 
     #[test]
-    fn after_a_panic_in_a_rule_nothing_stale_looks_current_and_a_new_engine_goes_on() {
+    fn after_a_panic_in_a_rule_a_new_engine_goes_on_with_the_commits_and_the_open_incidents() {
         let (coverage, clock) = (Coverage::new(), Clock::start());
         let (sender, receiver) = queue::channel(coverage.clone());
         let (stdout, _lines) = outlet::channel(coverage.clone(), BlindSpot::new(Reason::OutputBlocked, ""));
@@ -124,18 +131,19 @@ mod tests {
             positions: vec![position(partition, 7, 0)],
             incidents: vec![incident(id, partition, 7, 0)],
         };
-        for input in [known("before", 0), Input::Tick, Input::Gap { is_routine: true }, known("after", 1)] {
+        for input in [known("before", 0), Input::Tick, Input::Muted(true), known("after", 1)] {
             sender.send(clock.now(), input);
         }
         drop(sender);
         feed(&receiver, None, clock, &outputs, || {
             let mut engine = Engine::new(Settings::default());
-            move |now, input| if matches!(input, Input::Gap { .. }) { panic!("a bug") } else { engine.step(now, input) }
+            move |now, input| if matches!(input, Input::Muted(_)) { panic!("a bug") } else { engine.step(now, input) }
         });
 
-        let states = Vec::from_iter(outputs.views.incidents().iter().map(|each| (each.id.clone(), each.state)));
-        assert_eq!(states, [("after".into(), State::Open), ("before".into(), State::Resolved)]);
-        assert_eq!(Vec::from_iter(outputs.views.positions(|_| true).iter().map(|p| p.partition)), [1]);
+        let mut states = Vec::from_iter(outputs.views.incidents().iter().map(|each| (each.id.clone(), each.state)));
+        states.sort();
+        assert_eq!(states, [("after".into(), State::Open), ("before".into(), State::Open)]);
+        assert_eq!(Vec::from_iter(outputs.views.positions(|_| true).iter().map(|p| p.partition)), [0, 1]);
         assert_eq!(outputs.coverage.count(Reason::Panic), 1);
     }
 }

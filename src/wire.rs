@@ -154,4 +154,5 @@ observed! {
     OffsetForLeaderEpoch: leader_epoch::API, leader_epoch::Request, leader_epoch::Reply;
     DeleteGroups: deletion::GROUPS, deletion::GroupsRequest, deletion::GroupsReply;
     OffsetDelete: deletion::OFFSETS, deletion::OffsetsRequest, deletion::OffsetsReply;
+    DeleteRecords: deletion::RECORDS, deletion::RecordsRequest, deletion::RecordsReply;
 }

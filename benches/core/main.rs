@@ -58,11 +58,8 @@ fn scanner(criterion: &mut Criterion) {
 /// Every reader fetches a batch from each of its partitions and commits, and the engine publishes what changed.
 fn engine(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("engine");
-    for positions in [1_000, 10_000, 100_000] {
-        let mut readers = Vec::from_iter((0..positions).step_by(PARTITIONS_A_READER).map(|index| {
-            let (name, first) = (format!("group-{}", index / PARTITIONS_A_GROUP), index % PARTITIONS_A_GROUP);
-            Reader::new(index as u64, &name, first as i32..(first + PARTITIONS_A_READER) as i32)
-        }));
+    for (positions, groups_a_partition) in [(1_000, 1), (10_000, 1), (100_000, 1), (100_000, 100)] {
+        let mut readers = readers(positions, groups_a_partition);
         let (mut engine, mut offset) = (Engine::new(Settings::default()), 0);
         let mut next_round = || {
             let now = Time::default() + COMMIT_EVERY * offset as u32;
@@ -71,11 +68,40 @@ fn engine(criterion: &mut Criterion) {
             (now, offset, inputs)
         };
         group.sample_size(10).throughput(Throughput::Elements(positions as u64));
-        group.bench_function(BenchmarkId::new("round, positions", positions), |bencher| {
+        group.bench_function(format!("round, {positions} positions, {groups_a_partition} a partition"), |bencher| {
             let run = |(now, offset, inputs)| assert_eq!(step(&mut engine, now, offset, inputs), positions);
             bencher.iter_batched(&mut next_round, run, BatchSize::PerIteration);
         });
     }
+}
+
+/// How much the process grows as the engine takes on positions. It runs first, while no freed memory lies about.
+fn memory(_: &mut Criterion) {
+    const POSITIONS: usize = 100_000;
+    let resident = || {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?;
+        Some(kilobytes.parse::<usize>().ok()? * 1024)
+    };
+    let (mut readers, mut engine) = (readers(POSITIONS, 100), Engine::new(Settings::default()));
+    readers.iter_mut().for_each(|reader| drop(reader.turn(Time::default(), 0)));
+    let Some(before) = resident() else { return println!("engine/memory is measured only on Linux") };
+    for offset in 1..=5 {
+        let now = Time::default() + COMMIT_EVERY * offset as u32;
+        let current = readers.iter_mut().map(|reader| step(&mut engine, now, offset + 1, reader.turn(now, offset)));
+        assert_eq!(current.sum::<usize>(), POSITIONS);
+    }
+    println!("engine/memory: {} bytes a position", (resident().unwrap() - before) / POSITIONS);
+}
+
+/// Each group has a thousand partitions.
+fn readers(positions: usize, groups_a_partition: usize) -> Vec<Reader> {
+    let reader = |index: usize| {
+        let group = index / PARTITIONS_A_GROUP;
+        let first = group / groups_a_partition * PARTITIONS_A_GROUP + index % PARTITIONS_A_GROUP;
+        Reader::new(index as u64, &format!("group-{group}"), first as i32..(first + PARTITIONS_A_READER) as i32)
+    };
+    (0..positions).step_by(PARTITIONS_A_READER).map(reader).collect()
 }
 
 /// Gives the number of positions that have read and committed up to `offset`.
@@ -85,10 +111,8 @@ fn step(engine: &mut Engine, now: Time, offset: i64, inputs: Vec<Input>) -> usiz
     loop {
         let before = count;
         for event in engine.step(now, Input::Tick) {
-            if let Event::Positions(_, positions) = event {
-                let is_current =
-                    |it: &&engine::Position| [it.delivered_offset, it.committed_offset] == [Some(offset); 2];
-                count += positions.iter().filter(is_current).count();
+            if let Event::Position(_, Some(position)) = event {
+                count += usize::from([position.delivered_offset, position.committed_offset] == [Some(offset); 2]);
             }
         }
         if count == before {
@@ -97,5 +121,5 @@ fn step(engine: &mut Engine, now: Time, offset: i64, inputs: Vec<Input>) -> usiz
     }
 }
 
-criterion_group!(benches, scanner, engine);
+criterion_group!(benches, memory, scanner, engine);
 criterion_main!(benches);

@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let (settings, brokers) = (config.hub()?, config.hub.bootstrap.0.clone());
     let _log = log::start(config.log.level);
     let journal = config.journal(&brokers, RETRY_FOR, Duty::Watching)?;
-    let polling = brokers.first().map(ToString::to_string).zip(settings.engine.probe_interval);
+    let polling = brokers.first().map(ToString::to_string).filter(|_| settings.engine.is_probing);
     if journal.is_none() && polling.is_none() {
         let to_poll = if brokers.is_empty() { "give --bootstrap HOST:PORT" } else { "leave probe.enabled on" };
         let problem =
@@ -72,11 +72,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let follower = Follower::new(journal, settings.look_back, coverage.clone(), deliver);
         serve("journal", &stop, async || follower.run().await)?;
     }
-    if let Some((broker, interval)) = polling {
+    if let Some(broker) = polling {
         let (client, started) = (Client::new(brokers, probe::brisk(own_connections)), started.clone());
         let (sender, settings) = (sender.clone(), settings.clone());
         let deliver = move |message| _ = sender.send(message);
-        let poller = Poller { client, broker: broker.into(), interval, settings, views, coverage, clock, deliver };
+        let poller = Poller { client, broker: broker.into(), settings, views, coverage, clock, deliver };
         serve("poller", &stop, async move || {
             started.cancelled().await;
             poller.run().await;

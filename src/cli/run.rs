@@ -106,12 +106,12 @@ pub fn run(args: Args) -> Result<(), Failure> {
 
     // The publisher repeats a request itself, so that each record says how long it has waited.
     let journal = config.journal(&config.proxy.bootstrap.0, Duration::ZERO, duty)?;
-    let settings = Settings { notes_turns: journal.is_some(), ..settings };
+    let settings = Settings { exports_runs: journal.is_some() || config.history.state_dir.is_some(), ..settings };
     let mut service = Service::open(&config, &settings, journal)?;
     let admin_address = (duty == Duty::Watching).then(|| service.bind_admin()).transpose()?;
     let (clock, coverage) = (service.clock, service.coverage.clone());
     let (sender, receiver) = queue::channel(coverage.clone());
-    if let (Err(problem), Some(_)) = (own_connections.complete(), settings.probe_interval) {
+    if let (Err(problem), true) = (own_connections.complete(), settings.is_probing) {
         coverage
             .report(BlindSpot::new(Reason::ProbeFailed, format!("{problem}; the probe waits until it can be read")));
     }
@@ -120,15 +120,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
         settings: probe::brisk(own_connections),
         has_own_identity: config.command_config.is_some(),
         shows_client_certificate: config.broker_tls.cert.is_some(),
-        interval: settings.probe_interval.unwrap_or_default(),
+        interval: settings.probe_interval,
         queue: sender.clone(),
         coverage: coverage.clone(),
         clock,
     }
     .open(stop_probe.clone());
-    match settings.probe_interval {
-        Some(_) => spawn("probe", serve_probe)?,
-        None => {
+    match settings.is_probing {
+        true => spawn("probe", serve_probe)?,
+        false => {
             drop(serve_probe);
             coverage.probe_is_off("probe.enabled is false");
         }

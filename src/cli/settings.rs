@@ -10,14 +10,12 @@ use crate::config::{BrokerTlsConfig, Config, ConfigError, HistoryConfig, HubConf
 use crate::history::folder::Limits;
 use crate::journal::Journal;
 use crate::model::{HostPort, Printable};
-use crate::{client, hub};
+use crate::{client, engine, hub};
 
 const DEFAULT_TOPIC: &str = "offsetwatch-journal";
 /// Kafka's own limit.
 const MAX_TOPIC_LEN: usize = 249;
 const JOURNAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// A group that stops on Friday must still be known on Monday.
-const HUB_KEEPS_IDLE_FOR: Duration = Duration::from_secs(14 * 86_400);
 
 impl Config {
     /// `brokers` are those of the process itself. The client repeats a failed request for `retry_for`.
@@ -51,15 +49,9 @@ impl Config {
             return Err(ConfigError::new("hub.look_back must be more than 0s, and hub.poll_groups must not be empty"));
         }
         let patterns = |list: &List<Pattern>| list.0.iter().map(|pattern| WildMatch::new(&pattern.0)).collect();
-        let mut engine = self.engine()?;
-        engine.keep_idle_for = look_back.0.max(HUB_KEEPS_IDLE_FOR);
-        Ok(hub::Settings {
-            engine,
-            look_back: look_back.0,
-            dormant_after: dormant_after.0,
-            ignore_groups: patterns(ignore_groups),
-            poll_groups: patterns(poll_groups),
-        })
+        let (dormant_after, ignored_groups) = (dormant_after.as_ref().map(|span| span.0), patterns(ignore_groups));
+        let engine = engine::Settings { dormant_after, ignored_groups, ..self.engine()? };
+        Ok(hub::Settings { engine, look_back: look_back.0, poll_groups: patterns(poll_groups) })
     }
 
     fn journal_access(&self, duty: Duty) -> Result<client::Settings, ConfigError> {

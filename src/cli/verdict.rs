@@ -142,7 +142,7 @@ where
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::{PartitionKey, Position};
+    use crate::engine::{Position, PositionKey};
     use crate::history::tests::position;
     use crate::model::{BlindSpot, Clock};
 
@@ -150,7 +150,7 @@ mod tests {
     fn shed_observations_leaks_and_panics_leave_no_verdict() {
         let views = Views::default();
         let read = Position { fetched_at: Some(Clock::wall()), ..position(0, 7, 0) };
-        views.set_positions(PartitionKey::default(), [read.into()].into());
+        views.set_position(PositionKey::of_group("a"), Some(read.into()));
         let trial = Trial { fail_on: Severity::Warning, allow: Vec::new(), program: "a".into(), arguments: Vec::new() };
         let passes_with = |reason| {
             let coverage = Coverage::new();

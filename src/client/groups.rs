@@ -4,14 +4,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest};
 
-use super::routing::{Outcomes, Question};
+use super::routing::{Answers, Outcomes, Question};
 use super::{Client, Error, Operation, text};
-use crate::model::{HostPort, Name};
+use crate::model::{HostPort, Name, TopicRef};
+use crate::wire::classic_group::{CONSUMER_PROTOCOL, assigned_partitions};
 
 /// The state of a group that does not exist. DescribeGroups says it of every group that is not classic.
 const DEAD: &str = "Dead";
 /// A reply holds every member's subscription and assignment.
 const MAX_DESCRIBED_AT_ONCE: usize = 20;
+const STABLE: &str = "Stable";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Membership {
@@ -30,6 +32,8 @@ pub struct Member {
     pub host: String,
     /// A static member stays in its group after it has closed, until its session ends.
     pub instance_id: Option<String>,
+    /// Those that it is assigned. `None` during a rebalance, and for a member that is no consumer.
+    pub topics: Option<Vec<Name>>,
 }
 
 impl Client {
@@ -48,6 +52,10 @@ impl Client {
 
     pub async fn membership(&self, group: Name) -> Result<Membership, Error> {
         self.route_one(AskMembers, group).await
+    }
+
+    pub fn memberships(&self, groups: Vec<Name>) -> Answers<Name, Membership> {
+        self.route(AskMembers, groups)
     }
 
     async fn list_groups(&self, broker: &HostPort) -> Result<Vec<ListedGroup>, Error> {
@@ -117,9 +125,13 @@ async fn classic_members(client: &Client, broker: &HostPort, group: &str) -> Res
     let reply = client.pool.call(broker, &DescribeGroupsRequest::default().with_groups(vec![text(group)])).await?;
     let described = reply.groups.first().ok_or_else(|| Error::left_out(AskMembers::API))?;
     Error::check(AskMembers::API, described.error_code, || Operation::Describe.on_group(group))?;
-    let members = described.members.iter();
-    let members =
-        members.map(|each| Member::new(&each.client_id, &each.client_host, each.group_instance_id.as_deref()));
+    let is_readable = &*described.group_state == STABLE && &*described.protocol_type == CONSUMER_PROTOCOL;
+    let members = described.members.iter().map(|each| {
+        let rows = assigned_partitions(&each.member_assignment).ok().filter(|_| is_readable);
+        let name = |topic| if let TopicRef::Name(name) = topic { Some(name) } else { None };
+        let topics = rows.map(|rows| rows.into_iter().filter_map(|row| name(row.topic)).collect());
+        Member::new(&each.client_id, &each.client_host, each.group_instance_id.as_deref(), topics)
+    });
     Ok((&*described.group_state != DEAD).then(|| members.collect()))
 }
 
@@ -134,8 +146,11 @@ async fn consumer_members(client: &Client, broker: &HostPort, group: &str) -> Re
         reply => reply?,
     };
     let described = reply.groups.first().ok_or_else(|| Error::left_out(API))?;
-    let members = described.members.iter();
-    let members = members.map(|each| Member::new(&each.client_id, &each.client_host, each.instance_id.as_deref()));
+    let members = described.members.iter().map(|each| {
+        let topics = each.assignment.topic_partitions.iter().map(|topic| topic.topic_name.as_str().into());
+        let topics = (&*described.group_state == STABLE).then(|| topics.collect());
+        Member::new(&each.client_id, &each.client_host, each.instance_id.as_deref(), topics)
+    });
     match Error::check(API, described.error_code, || Operation::Describe.on_group(group)) {
         Ok(()) => Ok(Some(members.collect())),
         // We may describe the group, so it is a member's topic that we may not.
@@ -148,8 +163,8 @@ async fn consumer_members(client: &Client, broker: &HostPort, group: &str) -> Re
 }
 
 impl Member {
-    fn new(client_id: &str, host: &str, instance_id: Option<&str>) -> Self {
+    fn new(client_id: &str, host: &str, instance_id: Option<&str>, topics: Option<Vec<Name>>) -> Self {
         let host = host.trim_start_matches('/').to_owned();
-        Self { client_id: client_id.to_owned(), host, instance_id: instance_id.map(str::to_owned) }
+        Self { client_id: client_id.to_owned(), host, instance_id: instance_id.map(str::to_owned), topics }
     }
 }

@@ -28,6 +28,7 @@ pub struct Topic {
 #[derive(Clone, Debug)]
 pub struct Partition {
     pub leader: Option<i32>,
+    pub leader_epoch: i32,
     pub replicas: Vec<i32>,
     pub in_sync: Vec<i32>,
 }
@@ -92,7 +93,15 @@ fn topic(reply: &MetadataResponseTopic) -> Option<(Name, Result<Topic, Error>)> 
 fn partition(reply: &MetadataResponsePartition) -> (i32, Partition) {
     let ids = |nodes: &[BrokerId]| nodes.iter().map(|node| node.0).collect();
     let leader = Some(reply.leader_id.0).filter(|&node| node >= 0);
-    (reply.partition_index, Partition { leader, replicas: ids(&reply.replica_nodes), in_sync: ids(&reply.isr_nodes) })
+    (
+        reply.partition_index,
+        Partition {
+            leader,
+            leader_epoch: reply.leader_epoch,
+            replicas: ids(&reply.replica_nodes),
+            in_sync: ids(&reply.isr_nodes),
+        },
+    )
 }
 
 fn address(host: &str, port: i32) -> Option<HostPort> {

@@ -43,7 +43,7 @@ pub struct ProbeConfig {
 
 impl Default for ProbeConfig {
     fn default() -> Self {
-        Self { enabled: true, interval: Span(Settings::default().probe_interval.unwrap_or_default()) }
+        Self { enabled: true, interval: Span(Settings::default().probe_interval) }
     }
 }
 
@@ -79,7 +79,9 @@ impl Config {
             transaction_blocked_after: self.detect.transaction_blocked_after.0,
             retention_horizon: self.detect.retention_horizon.0,
             loss_open_for: self.detect.loss_open_for.0,
-            probe_interval: self.probe.enabled.then_some(self.probe.interval.0),
+            remember_for: self.history.max_age,
+            is_probing: self.probe.enabled,
+            probe_interval: self.probe.interval.0,
             group_of_client,
             strict_groups: self.groups.iter().filter(|group| group.strict).map(|group| group.name.0.clone()).collect(),
             command_flags: self.command_flags(),

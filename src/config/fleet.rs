@@ -24,7 +24,7 @@ pub struct JournalConfig {
 pub struct HubConfig {
     pub bootstrap: List<HostPort>,
     pub look_back: Span,
-    pub dormant_after: Span,
+    pub dormant_after: Option<Span>,
     pub ignore_groups: List<Pattern>,
     pub poll_groups: List<Pattern>,
 }
@@ -35,8 +35,7 @@ impl Default for HubConfig {
             bootstrap: List::default(),
             // Kafka keeps an empty group's offsets for as long.
             look_back: Span(7 * DAY),
-            // Longer than a weekend, and shorter than it takes offsets to expire.
-            dormant_after: Span(3 * DAY),
+            dormant_after: None,
             ignore_groups: List(vec![Pattern("console-consumer-*".to_owned())]),
             poll_groups: List(vec![Pattern("*".to_owned())]),
         }

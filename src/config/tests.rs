@@ -37,7 +37,7 @@ fn the_example_shows_every_key_and_the_true_defaults() {
     (shown.instance, shown.groups, shown.tls, shown.broker_tls, shown.command_config) = Default::default();
     shown.history.state_dir = None;
     (shown.webhook.url, shown.webhook.page_url) = (None, None);
-    (shown.journal, shown.hub.bootstrap) = Default::default();
+    (shown.journal, shown.hub.bootstrap, shown.hub.dormant_after) = Default::default();
     (shown.admin.token_file, shown.admin.hosts) = Default::default();
     let ProxyConfig { observe, connect_timeout, drain_timeout, threads, max_connections, .. } = shown.proxy;
     shown.proxy =

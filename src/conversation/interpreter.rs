@@ -111,14 +111,13 @@ impl Interpreter {
                 offsets::epochs_ended(&request, &reply)
             }
             (Request::OffsetDelete(request), Reply::OffsetDelete(reply)) => offsets::deleted(request, &reply),
+            (_, Reply::DeleteRecords(reply)) => Some(offsets::records_deleted(&reply)),
             (Request::EndTxn(request), Reply::EndTxn(reply)) => offsets::transaction_ended(request, Some(reply.error)),
             (Request::JoinGroup(request), Reply::JoinGroup(reply)) => membership::joined(&request, &reply),
             (Request::SyncGroup(request), Reply::SyncGroup(reply)) => {
                 membership::synced(&request, &reply, self.protocol_type.as_ref())?
             }
-            (Request::Heartbeat(request), Reply::Heartbeat(reply)) => {
-                membership::heartbeat(&request.group, &request.member, reply.error)
-            }
+            (Request::Heartbeat(request), Reply::Heartbeat(reply)) => membership::heartbeat(&request, reply.error),
             (Request::ConsumerGroupHeartbeat(request), Reply::ConsumerGroupHeartbeat(reply)) => {
                 membership::consumer_heartbeat(request, Some(reply))
             }

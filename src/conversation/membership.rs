@@ -38,10 +38,21 @@ pub fn joined(request: &JoinRequest, reply: &JoinReply) -> Option<Observation> {
     }
     let member = if reply.error.is_ok() { &reply.member } else { &request.member };
     let timeout = Some(millis(request.session_timeout_millis));
-    let rebalance =
-        reply.error.is_ok().then(|| Rebalance::Joined { is_eager: EAGER_ASSIGNORS.contains(&&*reply.assignor) });
+    let rebalance = reply
+        .error
+        .is_ok()
+        .then(|| Rebalance::Joined { is_eager: EAGER_ASSIGNORS.contains(&&*reply.assignor), members: reply.members });
     let generation = rebalance.map(|_| reply.generation);
-    unless_gone(reply.error, Membership { timeout, generation, rebalance, ..alive(&request.group, member) })
+    unless_gone(
+        reply.error,
+        Membership {
+            timeout,
+            poll_interval: Some(millis(request.rebalance_timeout_millis)),
+            generation,
+            rebalance,
+            ..alive(&request.group, member)
+        },
+    )
 }
 
 /// `protocol_type` is from the JoinGroup before, since old versions of SyncGroup do not repeat it.
@@ -59,8 +70,9 @@ pub fn synced(
     Ok(unless_gone(reply.error, Membership { assigned, ..alive(&request.group, &request.member) }))
 }
 
-pub fn heartbeat(group: &Name, member: &Name, error: ErrorCode) -> Option<Observation> {
-    unless_gone(error, alive(group, member))
+pub fn heartbeat(request: &MemberRequest, error: ErrorCode) -> Option<Observation> {
+    let generation = Some(request.generation).filter(|generation| *generation > 0);
+    unless_gone(error, Membership { generation, ..alive(&request.group, &request.member) })
 }
 
 pub fn left(request: LeaveRequest) -> impl Iterator<Item = Observation> {
@@ -86,7 +98,8 @@ pub fn consumer_heartbeat(
     let member = reply.member.as_ref().filter(|member| !member.is_empty()).unwrap_or(&request.member);
     let membership = Membership {
         timeout: Some(assumed_timeout(reply.heartbeat_interval_millis)),
-        generation: Some(request.epoch).filter(|epoch| *epoch > 0),
+        generation: Some(reply.epoch).filter(|epoch| *epoch > 0),
+        poll_interval: request.rebalance_timeout_millis.try_into().ok().map(Duration::from_millis),
         assigned: reply.assigned.map(|partitions| partitions.rows),
         owned: request.owned.map(|partitions| partitions.rows),
         ..alive(&request.group, member)
@@ -111,7 +124,7 @@ pub fn streams_heartbeat(
     let assigned = reply.active_tasks.as_ref().and_then(|tasks| partitions_of(tasks, topology));
     let membership = Membership {
         timeout: Some(assumed_timeout(reply.heartbeat_interval_millis)),
-        generation: Some(request.epoch).filter(|epoch| *epoch > 0),
+        generation: Some(reply.epoch).filter(|epoch| *epoch > 0),
         is_assignment_unknown: reply.active_tasks.is_some() && assigned.is_none(),
         assigned,
         ..alive(&request.group, &request.member)

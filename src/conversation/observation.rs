@@ -8,6 +8,8 @@ use crate::wire::transaction::Transaction;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observation {
+    /// The client has named its library.
+    Software(Library),
     Metadata {
         cluster_id: Option<Name>,
         topics: Vec<Topic>,
@@ -24,6 +26,8 @@ pub enum Observation {
     OffsetsListed(Vec<Row<Listed>>),
     /// The leader said, without error, where the records of an epoch end.
     EpochsEnded(Vec<Row<EpochEnd>>),
+    /// Each log's new start.
+    RecordsDeleted(Vec<Row<i64>>),
     OffsetsFetched(StoredOffsets),
     /// A tool removed a group's offsets: these, or all of them.
     OffsetsDeleted {
@@ -55,6 +59,24 @@ pub enum Observation {
     },
 }
 
+/// Advice names a setting only if the client's library has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Library {
+    Java,
+    Librdkafka,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Library {
+    pub fn named(software: &str) -> Option<Self> {
+        let is_librdkafka = software.contains("rdkafka") || software.starts_with("confluent-kafka");
+        (software == "apache-kafka-java").then_some(Self::Java).or(is_librdkafka.then_some(Self::Librdkafka))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EpochEnd {
     /// The epoch that was asked about.
@@ -68,22 +90,17 @@ pub struct StoredOffsets {
     pub group: Name,
     pub requested_at: Time,
     pub names_partitions: bool,
-    /// It would have waited for a transaction that is ending.
-    pub is_stable: bool,
     pub offsets: Vec<Row<Option<Committed>>>,
+    /// Those that it withheld, since an open transaction has offsets for them.
+    pub unstable: Vec<Row>,
 }
 
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Departure {
     /// With the reason that it gave.
     Left(Option<Name>),
     /// The coordinator answered it with this error.
     Evicted(ErrorCode),
-    /// It closed its connections without a word. The engine concludes this and the next.
-    Vanished,
-    /// Its session has timed out.
-    FellSilent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,9 +141,12 @@ pub struct Commit {
     pub group: Name,
     /// `None` for `assign()` readers and admin tools.
     pub member: Option<Name>,
+    pub generation: Option<i32>,
     /// The offsets count only when this commits.
     pub transaction: Option<Transaction>,
     pub requested_at: Time,
+    /// After how long it asks to expire.
+    pub retention: Option<Duration>,
     pub attempts: Vec<Row<Attempt>>,
 }
 
@@ -150,6 +170,8 @@ pub struct Membership {
     pub member: Name,
     /// How long it may now stay silent.
     pub timeout: Option<Duration>,
+    /// How long its application may take between two polls.
+    pub poll_interval: Option<Duration>,
     pub assigned: Option<Vec<Row>>,
     /// What it says it still reads, which lags behind `assigned` during a revocation.
     pub owned: Option<Vec<Row>>,
@@ -166,10 +188,21 @@ pub enum Rebalance {
     /// The member has asked to join, and the coordinator has not answered yet.
     Joining,
     /// An eager member gives up its partitions before it joins, and others after their next assignment.
-    Joined { is_eager: bool },
+    /// Only the leader is told how many `members` there are, and the others have 0.
+    Joined { is_eager: bool, members: u16 },
 }
 
 impl Observation {
+    /// The group that the client speaks for.
+    pub fn group(&self) -> Option<&Name> {
+        match self {
+            Self::OffsetsFetched(StoredOffsets { group, .. })
+            | Self::Commit(Commit { group, .. })
+            | Self::Membership(Membership { group, .. }) => Some(group),
+            _ => None,
+        }
+    }
+
     /// Steady progress, which the next observation of its kind makes up for. It is shed first.
     pub fn is_routine(&self) -> bool {
         match self {
@@ -187,6 +220,7 @@ impl Observation {
     pub fn can_wait(&self) -> bool {
         match self {
             Self::Membership(news) => news.assigned.is_none() && news.owned.is_none() && news.rebalance.is_none(),
+            Self::Software(_) => true,
             _ => self.is_routine(),
         }
     }
@@ -199,11 +233,16 @@ impl Observation {
             Self::FetchAnswered { answers, .. } => answers.len(),
             Self::OffsetsListed(listed) => listed.len(),
             Self::EpochsEnded(ends) => ends.len(),
-            Self::OffsetsFetched(stored) => stored.offsets.iter().map(|row| row.data.as_ref().map_or(1, rows_of)).sum(),
+            Self::RecordsDeleted(starts) => starts.len(),
+            Self::OffsetsFetched(stored) => {
+                stored.unstable.len()
+                    + stored.offsets.iter().map(|row| row.data.as_ref().map_or(1, rows_of)).sum::<usize>()
+            }
             Self::OffsetsDeleted { partitions, .. } => partitions.as_ref().map_or(0, Vec::len),
             Self::Commit(commit) => commit.attempts.iter().map(|row| rows_of(&row.data.committed)).sum(),
             Self::Membership(membership) => membership.assigned.iter().chain(&membership.owned).map(Vec::len).sum(),
-            Self::TransactionEnded { .. }
+            Self::Software(_)
+            | Self::TransactionEnded { .. }
             | Self::MemberGone { .. }
             | Self::CoordinatorUnavailable { .. }
             | Self::Authenticating

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use kafka_protocol::ResponseError::UnstableOffsetCommit;
+
 use super::observation::{Attempt, Commit, EpochEnd, Listed, ListedAs, Observation, StoredOffsets};
 use crate::model::{Committed, ErrorCode, Row, Time};
 use crate::wire::transaction::{EndRequest, Transaction};
@@ -36,6 +38,8 @@ pub fn commit(
         attempts: request.offsets.rows.iter().map(attempt).collect(),
         member: request.generation.is_some_and(|generation| generation >= 0).then_some(request.member),
         group: request.group,
+        generation: request.generation.filter(|generation| *generation > 0),
+        retention: request.retention_millis.map(std::time::Duration::from_millis),
         transaction,
         requested_at,
     })
@@ -62,7 +66,13 @@ pub fn fetched(requested_at: Time, request: &offset_fetch::Request, reply: offse
             group: question.group.clone(),
             requested_at,
             names_partitions: question.names_partitions,
-            is_stable: request.requires_stable,
+            unstable: answer
+                .offsets
+                .rows
+                .iter()
+                .filter(|row| row.data.error.error() == Some(UnstableOffsetCommit))
+                .map(Row::key)
+                .collect(),
             offsets: stored
                 .map(|row| row.with(Some(row.data.committed.clone()).filter(|stored| stored.offset >= 0)))
                 .collect(),
@@ -87,6 +97,11 @@ pub fn groups_deleted(reply: deletion::GroupsReply) -> Vec<Observation> {
 pub fn deleted(request: deletion::OffsetsRequest, reply: &deletion::OffsetsReply) -> Option<Observation> {
     let partitions = reply.errors.rows.iter().filter(|row| row.data.is_ok()).map(Row::key).collect();
     reply.error.is_ok().then_some(Observation::OffsetsDeleted { group: request.group, partitions: Some(partitions) })
+}
+
+pub fn records_deleted(reply: &deletion::RecordsReply) -> Observation {
+    let deleted = reply.starts.rows.iter().filter(|row| row.data.1.is_ok());
+    Observation::RecordsDeleted(deleted.map(|row| row.with(row.data.0)).collect())
 }
 
 /// Replies need not keep the order of their requests.

@@ -65,20 +65,6 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// What a reader suffers whose position was `old`, and is `new` if it has moved yet.
-    pub fn of_move(old: i64, new: Option<i64>, log_start: i64, log_end: Option<i64>) -> Self {
-        Self {
-            deleted: Range::new(old, log_start),
-            skipped: new.and_then(|new| Range::new(old.max(log_start), new)),
-            replayed: new.and_then(|new| Range::new(new.max(log_start), old.min(log_end.unwrap_or(old)))),
-            at_risk: None,
-        }
-    }
-
-    pub fn at_risk(range: Option<Range>) -> Self {
-        Self { at_risk: range, ..Self::default() }
-    }
-
     /// The damage that is done, by its name in metrics.
     pub fn done(&self) -> [(&'static str, Option<Range>); 3] {
         [("deleted", self.deleted), ("skipped", self.skipped), ("replayed", self.replayed)]

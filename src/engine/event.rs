@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::change::{Change, Subject, What};
 use super::incident::{Incident, Kind, Severity};
 use super::inquiry::Questions;
-use super::ledger::Position;
-use crate::model::{BlindSpot, Name, Row};
+use super::ledger::Key;
+use super::position::Position;
+use crate::model::{BlindSpot, Name, Reason};
 
 #[derive(Debug)]
 pub enum Event {
@@ -18,8 +18,8 @@ pub enum Event {
     },
     /// A resolved incident has made room for newer ones.
     IncidentForgotten(Name),
-    /// All positions on a partition. They replace those reported before.
-    Positions(PartitionKey, Vec<Position>),
+    /// A position as it now stands, or `None` once it is no longer followed.
+    Position(PositionKey, Option<Box<Position>>),
     Count(Labels, Counter, u64),
     Took(Timed, Duration),
     /// Whether a group's coordinator answers it. `None` once the group is no longer followed.
@@ -36,12 +36,15 @@ pub enum Timed {
     CoordinatorChange,
 }
 
-/// A partition in one of the clusters.
+/// A position in one of the clusters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(test, derive(Default))]
-pub struct PartitionKey {
-    pub(super) cluster: u64,
-    pub(super) row: Row,
+pub struct PositionKey(pub(super) u64, pub(super) Key);
+
+#[cfg(test)]
+impl PositionKey {
+    pub fn of_group(group: &str) -> Self {
+        Self(0, Key::of(&group.into(), &Default::default()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -62,23 +65,17 @@ pub enum Counter {
 }
 
 impl Labels {
-    pub(super) fn of(subject: &Subject) -> Self {
+    pub(super) fn of(cluster_id: Option<&Name>, key: &Key) -> Self {
         Self {
-            cluster_id: subject.cluster_id.clone(),
-            group: subject.who.group.clone(),
-            topic: subject.topic().cloned(),
+            cluster_id: cluster_id.cloned(),
+            group: key.reader.group().cloned(),
+            topic: key.partition.topic().cloned(),
         }
     }
 }
 
 impl Event {
-    /// Errors on the wire are counted one by one, whatever the rules make of them.
-    pub(super) fn counting(change: &Change) -> Option<Self> {
-        let counter = match change.what {
-            What::FetchRefused { .. } | What::FollowerRefused { .. } => Counter::FetchesOutOfRange,
-            What::CommitRefused { failure, .. } => Counter::CommitFailures { error: failure.to_string() },
-            _ => return None,
-        };
-        Some(Self::Count(Labels::of(&change.subject), counter, 1))
+    pub(super) fn limit(detail: String) -> Self {
+        Self::Blind(BlindSpot::new(Reason::Limit, detail))
     }
 }

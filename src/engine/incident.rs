@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::damage::{Damage, RecordTimes};
-use super::ledger::{Attribution, Position};
+use super::damage::{Damage, Range, RecordTimes};
+use super::ledger::{Attribution, RunId};
 use crate::model::{Name, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,12 @@ pub struct Incident {
     pub record_times: RecordTimes,
     pub summary: String,
     pub advice: String,
+    /// What the advice's commands do.
+    #[serde(default)]
+    pub remedies: Vec<Remedy>,
+    /// The run that it was found in. A hub that has the run finds it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
     pub evidence: Vec<Evidence>,
 }
 
@@ -52,30 +58,26 @@ impl Incident {
         let headline = |i: &Self| (i.state, i.severity, i.damage, i.record_times, i.group.clone());
         headline(self) != headline(before)
     }
+}
 
-    /// A lost offset from which no reader has started yet, as the position that it was. What the loss
-    /// costs can only be told by finding it lost again.
-    pub fn position_still_lost(&self) -> Option<Position> {
-        let is_pending = self.kind == Kind::OffsetLost && self.state == State::Open && !self.damage.is_loss();
-        is_pending.then(|| Position {
-            cluster_id: self.cluster_id.clone(),
-            group: self.group.clone(),
-            client_id: self.client_id.clone(),
-            topic: self.topic.clone(),
-            topic_id: self.topic_id,
-            partition: self.partition,
-            committed_offset: self.offset,
-            committed_at: Some(self.first_seen),
-            ..Position::default()
-        })
-    }
+/// A way to put things right, for the log as it last stood.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Remedy {
+    /// Read these records again, beside the group.
+    Replay { range: Range },
+    /// Stop the group, and set its offset: to this one, or to the log start.
+    Restore { offset: Option<i64> },
+    /// One that a later release has added.
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finder {
     Polling,
-    /// The hub, from the turns of several sidecars.
+    /// The hub, from the runs of several sidecars.
     Journal,
     Sidecar,
 }

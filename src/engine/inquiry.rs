@@ -18,6 +18,8 @@ pub struct Questions {
     pub bounds: Vec<(Name, i32)>,
     /// By group.
     pub commits: BTreeMap<Name, Vec<(Name, i32)>>,
+    /// Groups whose members to look up.
+    pub members: BTreeSet<Name>,
 }
 
 /// Whatever could not be learned is left out.
@@ -28,9 +30,22 @@ pub struct Answers {
     /// Nothing here is older than this.
     pub requested_at: Time,
     pub topics: Vec<Topic>,
+    pub deleted_topics: Vec<Name>,
     pub bounds: Vec<Row<Listed>>,
     /// By group, and only for topics that still existed afterwards: deleting one removes its offsets.
     pub commits: Vec<(Name, Vec<Row<Option<Committed>>>)>,
+    /// The topics that each group's members are assigned. A group that is not here has not been looked up.
+    pub members: BTreeMap<Name, Assigned>,
+    /// The leader epoch of each partition of `__consumer_offsets`. It rises when a coordinator changes or restarts.
+    pub coordinator_epochs: Vec<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Assigned {
+    NoMembers,
+    Topics(BTreeSet<Name>),
+    /// It has members, whose assignments cannot be told now.
+    Unknown,
 }
 
 impl Answers {

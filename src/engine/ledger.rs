@@ -1,361 +1,295 @@
-//! What is known about one cluster.
+//! The facts about one cluster. It judges none of them.
 //!
 //! ```text
-//! ledger ─┬ topics        ids and names
-//!         ├ members       who is alive, and what each was assigned
-//!         ├ transactions  offsets that do not count yet
-//!         ├ health        coordinators, rebalances and unreachable brokers
-//!         └ partition ─┬ log
-//!                      ├ group      its stored offset, and its standing and race with retention
-//!                      └ seat       one client's dealings with this partition
-//!                         ├ claim   a group for which it may be reading
-//!                         └ stream  one connection's fetches, and the reading that they add up to
+//! ledger ─┬ topics               ids and names
+//!         ├ logs                 the ends of each partition
+//!         └ group ─┬ members     progress and departures
+//!                  └ account ─┬ runs      one for each unbroken pass over the partition
+//!                             ├ reports   what the coordinator said that it has stored
+//!                             └ settled   the ranges that older facts came to
 //! ```
 
-mod attribution;
-mod claim;
-mod commits;
+mod account;
+mod entry;
 mod group;
-mod health;
-mod holding;
-mod inquirer;
-mod leader;
+mod key;
 mod log;
-mod members;
-mod moves;
-mod partition;
-mod partitions;
-mod polled;
-mod position;
-mod race;
-mod reading;
-mod relayed;
-mod remote;
-mod review;
-mod scribe;
-mod seat;
-mod standing;
-mod stream;
-mod succession;
+mod ranges;
+mod run;
 mod topics;
-mod transactions;
-mod turn;
 
-use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use attribution::Attribution;
-use health::Health;
-use inquirer::Inquirer;
-pub use log::{Log, Seen};
-use members::Members;
-use partitions::Partitions;
-pub use position::Position;
-pub use race::Approach;
-pub use reading::Reading;
-use relayed::Relay;
-pub use standing::{Erased, Eraser, Standing};
-use transactions::Transactions;
-pub use turn::Turn;
+pub use account::{Account, Attribution, Fact, Failure, Fetches, MAX_FACTS, Members, Report, Retries, Source};
+pub use entry::{Entry, Fetch, Who};
+pub use group::Group;
+pub use key::{Key, Partition, Reader};
+pub use log::Log;
+pub use ranges::{Ranges, Status};
+pub use run::*;
+pub use topics::{Current, Learned, MAX_TOPIC_IDS, Topics, tag_of};
 
-use super::change::{Report, Subject, What, Who};
-use super::event::{Event, Timed};
-use super::inquiry::Answers;
-use super::{Settings, Source};
-use crate::conversation::{Observation, StoredOffsets};
-use crate::model::{Name, OWN_CLIENT_ID, Row, Time, Topic, TopicRef, make_room};
+use crate::model::{Name, Row, Time, TopicRef};
 
+/// How soon positions show the bounds that another reader's fetches have brought.
+const SHARE_BOUNDS_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
 pub struct Ledger {
-    settings: Arc<Settings>,
-    partitions: Partitions,
-    members: Members,
-    transactions: Transactions,
-    health: Health,
-    inquirer: Inquirer,
-    relay: Relay,
-    /// For each open connection, the partitions that must hear when it closes.
-    connections: HashMap<u64, HashSet<Row>>,
-}
-
-/// All that the wire shows of who a client is. Several consumers may share it.
-#[derive(Clone, Debug, PartialEq)]
-struct Client {
-    ip: IpAddr,
-    id: Option<Name>,
-}
-
-/// Who an observation comes from.
-struct Speaker<'a> {
-    client: Client,
-    /// The group that the operator says it belongs to.
-    configured_group: Option<Name>,
-    source: &'a Source,
-}
-
-/// When observations were last lost. What was learned before may have changed unseen.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Gaps {
-    /// Fetch progress, and perhaps more.
-    pub progress: Time,
-    /// Commits, moves and errors too.
-    pub anything: Time,
-}
-
-/// Collects what happens on one partition.
-struct Notes<'a> {
-    now: Time,
-    gaps: Gaps,
-    settings: &'a Settings,
-    entries: Vec<(Who, What)>,
-    /// The probe should look at the partition now.
-    is_in_doubt: bool,
-}
-
-impl Notes<'_> {
-    fn add(&mut self, who: Who, what: What) {
-        self.entries.push((who, what));
-    }
+    pub topics: Topics,
+    /// The one that was last reached, for advised commands.
+    pub broker: Option<Name>,
+    logs: HashMap<Partition, Log>,
+    /// The same partitions, by topic.
+    partitions: BTreeSet<Partition>,
+    groups: HashMap<Reader, Group>,
+    positions: usize,
+    next_run: RunId,
+    /// Accounts that have passed a milestone, and must be judged at once.
+    urgent: Vec<Key>,
+    /// Accounts that have changed in any way, those that have waited longest first.
+    outdated: VecDeque<Key>,
+    deadlines: BinaryHeap<Reverse<(Time, Key)>>,
 }
 
 impl Ledger {
-    pub fn new(cluster: u64, settings: Arc<Settings>) -> Self {
-        Self {
-            partitions: Partitions::new(cluster, settings.clone()),
-            settings,
-            members: Members::default(),
-            transactions: Transactions::default(),
-            health: Health::default(),
-            inquirer: Inquirer::default(),
-            relay: Relay::default(),
-            connections: HashMap::new(),
+    /// Runs get the ids that follow `first_run`.
+    pub fn new(first_run: RunId) -> Self {
+        Self { next_run: first_run, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.positions
+    }
+
+    /// `None` for a topic that has since been created anew.
+    pub fn partition<T>(&self, row: &Row<T>) -> Option<Partition> {
+        let row = Row { topic: self.topics.resolve(&row.topic)?, partition: row.partition, data: () };
+        Some(self.logs.get_key_value(&row).map_or_else(|| Partition(Arc::new(row)), |(known, _)| known.clone()))
+    }
+
+    pub fn log(&self, partition: &Partition) -> Option<&Log> {
+        self.logs.get(partition)
+    }
+
+    pub fn group(&self, reader: &Reader) -> Option<&Group> {
+        self.groups.get(reader)
+    }
+
+    pub fn group_mut(&mut self, reader: &Reader) -> Option<&mut Group> {
+        self.groups.get_mut(reader)
+    }
+
+    pub fn account(&self, key: &Key) -> Option<&Account> {
+        self.groups.get(&key.reader)?.accounts.get(&key.partition).map(|account| &**account)
+    }
+
+    /// For changes that need no new verdict.
+    pub fn account_mut(&mut self, key: &Key) -> Option<&mut Account> {
+        self.groups.get_mut(&key.reader)?.accounts.get_mut(&key.partition).map(|account| &mut **account)
+    }
+
+    pub fn accounts(&self) -> impl Iterator<Item = (&Reader, &Partition, &Account)> {
+        let groups = self.groups.iter();
+        groups.flat_map(|(reader, group)| group.accounts.iter().map(move |(partition, it)| (reader, partition, &**it)))
+    }
+
+    /// In a fixed order, so that the same input always gives the same output.
+    pub fn keys(&self, is_match: impl Fn(&Partition, &Account) -> bool) -> Vec<Key> {
+        let found = self.accounts().filter(|(_, partition, account)| is_match(partition, account));
+        let mut keys =
+            Vec::from_iter(found.map(|(reader, it, _)| Key { reader: reader.clone(), partition: it.clone() }));
+        keys.sort_unstable();
+        keys
+    }
+
+    pub fn keys_on(&self, partition: &Partition) -> Vec<Key> {
+        let readers = self.logs.get(partition).into_iter().flat_map(|log| &log.readers);
+        readers.map(|reader| Key { reader: reader.clone(), partition: partition.clone() }).collect()
+    }
+
+    /// Those that have readers.
+    pub fn partitions_of(&self, topic: &TopicRef) -> impl Iterator<Item = Partition> + use<> {
+        let end = |partition| Row { topic: topic.clone(), partition, data: () };
+        Vec::from_iter(self.partitions.range(end(i32::MIN)..=end(i32::MAX)).cloned()).into_iter()
+    }
+
+    pub fn readers_on(&self, partition: &Partition) -> usize {
+        self.logs.get(partition).map_or(0, |log| log.readers.len())
+    }
+
+    /// The one way to change an account, which it opens if there is none.
+    pub fn enter<T>(&mut self, key: &Key, who: &Who, now: Time, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let topic = self.topics.current(&key.partition.0.topic);
+        let (log, group) =
+            (self.logs.entry(key.partition.clone()).or_default(), self.groups.entry(key.reader.clone()).or_default());
+        let mut member = std::mem::take(group.member_mut(who.member));
+        let account = group.accounts.entry(key.partition.clone()).or_insert_with(|| {
+            if log.readers.is_empty() {
+                self.partitions.insert(key.partition.clone());
+            }
+            crate::model::make_room(&mut log.readers);
+            log.readers.push(key.reader.clone());
+            self.positions += 1;
+            Box::new(Account { active_at: now, ..Account::default() })
+        });
+        let before = (account.milestones(), member.progressed_at, log.start);
+        let next_run = &mut self.next_run;
+        let outcome = change(&mut Entry { account, log, member: &mut member, who, topic: topic.tag(), next_run, now });
+        account.trouble.take_if(|trouble| trouble.is_empty());
+        group.has_commits |=
+            account.runs.last().is_some_and(|run| run.commit.is_some() || run.told().is_some_and(|it| it.offset >= 0));
+        if !std::mem::replace(&mut account.is_outdated, true) {
+            self.outdated.push_back(key.clone());
+        }
+        if account.milestones() != before.0 {
+            account.changed_at = now;
+            self.urgent.push(key.clone());
+            if account.is_watched() {
+                group.note_topic(&key.partition.0.topic, topic.partitions);
+            }
+        }
+        if who.broker.is_some() && group.broker != who.broker {
+            (group.broker, self.broker) = (who.broker.clone(), who.broker.clone());
+        }
+        let has_first_progress = member.progressed_at > before.1 && std::mem::take(&mut member.has_new_runs);
+        *group.member_mut(who.member) = member;
+        if has_first_progress {
+            self.note_progress(&key.reader, who.member);
+        }
+        self.share_log(&key.partition, before.2.map(|start| start.offset), false, now);
+        outcome
+    }
+
+    /// Changes a log that somebody reads.
+    pub fn change_log(&mut self, partition: &Partition, now: Time, change: impl FnOnce(&mut Log)) {
+        let Some(log) = self.logs.get_mut(partition) else { return };
+        let start = log.start.map(|start| start.offset);
+        change(log);
+        self.share_log(partition, start, true, now);
+    }
+
+    /// A topic has been created anew, so nothing that was known of its logs holds.
+    pub fn reset_log(&mut self, partition: &Partition) {
+        if let Some(log) = self.logs.get_mut(partition) {
+            *log = Log { readers: std::mem::take(&mut log.readers), ..Log::default() };
         }
     }
 
-    pub fn cluster_id(&self) -> Option<&Name> {
-        self.partitions.cluster_id()
+    pub fn remove(&mut self, key: &Key) -> Option<Box<Account>> {
+        let group = self.groups.get_mut(&key.reader)?;
+        let account = group.accounts.remove(&key.partition)?;
+        if group.accounts.is_empty() {
+            self.groups.remove(&key.reader);
+        }
+        if self.logs.get_mut(&key.partition).is_some_and(|log| {
+            log.readers.retain(|reader| *reader != key.reader);
+            log.readers.is_empty()
+        }) {
+            self.logs.remove(&key.partition);
+            self.partitions.remove(&key.partition);
+        }
+        self.positions -= 1;
+        Some(account)
     }
 
-    pub fn name(&mut self, cluster_id: &Name) {
-        self.partitions.name_cluster(cluster_id);
+    /// Adds the facts of an account that was filed under another key, or in another ledger.
+    pub fn join(&mut self, key: &Key, other: Account, now: Time) {
+        self.enter(key, &Who::default(), now, |Entry { account, .. }| {
+            other.settled.iter().for_each(|span| account.settled.mark(span.from, span.to, span.status));
+            account.runs.extend(other.runs);
+            account.runs.sort_by_key(|run| run.began_at);
+            other.reports.into_iter().for_each(|report| account.report(report));
+            account.fetches = other.fetches.or(account.fetches.take());
+            account.trouble = other.trouble.or(account.trouble.take());
+        });
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.partitions.is_empty() && self.members.is_empty() && self.health.is_empty() && self.relay.is_empty()
+    /// The account is judged and published at the next tick.
+    pub fn touch(&mut self, key: &Key) {
+        if self.account_mut(key).is_some_and(|account| !std::mem::replace(&mut account.is_outdated, true)) {
+            self.outdated.push_back(key.clone());
+        }
     }
 
-    pub fn observe(&mut self, source: &Source, client_id: Option<Name>, observation: Observation, report: &mut Report) {
-        // Where the brokers advertise the proxy, the probe's questions pass through it too.
-        let is_question = matches!(observation, Observation::OffsetsFetched(_) | Observation::OffsetsListed(_));
-        if is_question && client_id.as_deref() == Some(OWN_CLIENT_ID) {
+    pub fn touch_group(&mut self, group: &Name) {
+        let partitions = self.groups.get(&Reader::Group(group.clone())).into_iter().flat_map(|it| it.accounts.keys());
+        Vec::from_iter(partitions.map(|partition| Key::of(group, partition))).iter().for_each(|key| self.touch(key));
+    }
+
+    /// The group was seen to read a topic when that had `count` partitions.
+    pub fn note_partitions(&mut self, key: &Key, count: u32) {
+        self.groups.get_mut(&key.reader).into_iter().for_each(|group| group.note_topic(&key.partition.0.topic, count));
+    }
+
+    /// The account is touched at `due`, or sooner.
+    pub fn schedule(&mut self, key: &Key, due: Time) {
+        let Some(account) = self.account_mut(key).filter(|it| it.due.is_none_or(|known| due < known)) else { return };
+        account.due = Some(due);
+        self.deadlines.push(Reverse((due, key.clone())));
+        // Deadlines that were moved forward, and those of accounts that are gone, have stayed behind.
+        if self.deadlines.len() > 2 * self.positions + 64 {
+            let all = std::mem::take(&mut self.deadlines).into_iter();
+            self.deadlines =
+                all.filter(|Reverse((due, key))| self.account(key).is_some_and(|it| it.due == Some(*due))).collect();
+        }
+    }
+
+    pub fn take_urgent(&mut self) -> Vec<Key> {
+        let mut seen = HashSet::new();
+        self.urgent.drain(..).filter(|key| seen.insert(key.clone())).collect()
+    }
+
+    /// The next account that has changed, or whose deadline has come.
+    pub fn take_outdated(&mut self, now: Time) -> Option<Key> {
+        while self.deadlines.peek().is_some_and(|Reverse((due, _))| *due <= now)
+            && let Some(Reverse((due, key))) = self.deadlines.pop()
+        {
+            if self.account_mut(&key).is_some_and(|account| account.due.take_if(|own| *own == due).is_some()) {
+                self.touch(&key);
+            }
+        }
+        let key = self.outdated.pop_front()?;
+        self.account_mut(&key).into_iter().for_each(|account| account.is_outdated = false);
+        Some(key)
+    }
+
+    fn note_progress(&mut self, reader: &Reader, member: MemberId) {
+        let mut changed = Vec::new();
+        for (partition, account) in self.groups.get_mut(reader).into_iter().flat_map(|group| &mut group.accounts) {
+            let own = account.runs.iter_mut().rfind(|run| run.member == member && run.is_reader());
+            if let Some(run) = own.filter(|run| !run.has_progress && (run.end.is_none() || member != 0)) {
+                (run.has_progress, run.version) = (true, run.version.saturating_add(run.sidecar.is_none().into()));
+                changed.push(Key { reader: reader.clone(), partition: partition.clone() });
+            }
+        }
+        changed.iter().for_each(|key| self.touch(key));
+    }
+
+    /// Every fetch brings bounds, so the other readers hear of them only now and then, unless the start has moved.
+    fn share_log(&mut self, partition: &Partition, earlier_start: Option<i64>, is_due: bool, now: Time) {
+        let Some(log) = self.logs.get_mut(partition) else { return };
+        let step =
+            log.steps.last().copied().filter(|step| Some(step.from) == earlier_start && log.starts_after(step.from));
+        if !is_due && step.is_none() && log.outdated_since.is_none_or(|since| now.since(since) < SHARE_BOUNDS_AFTER) {
             return;
         }
-        let configured_group = client_id.as_ref().and_then(|id| self.settings.group_of_client.get(id)).cloned();
-        let speaker = Speaker { client: Client { ip: source.client_ip, id: client_id }, configured_group, source };
-        let first_change = report.changes.len();
-        self.inquirer.observe(source, &observation);
-        self.health.observe(source, &observation, self.partitions.cluster_id(), report);
-        self.file(&speaker, observation, report);
-        self.health.annotate(&mut report.changes[first_change..]);
-    }
-
-    pub fn probed(&mut self, answers: Answers, report: &mut Report) {
-        let (requested_at, first_change) = (answers.requested_at, report.changes.len());
-        // A client may have seen a topic created anew while these answers were on their way.
-        if answers.topics.iter().any(|topic| self.partitions.topics().is_outdated(&TopicRef::Id(topic.id))) {
-            return;
-        }
-        self.learn_topics(answers.topics, report);
-        for row in answers.bounds {
-            self.partitions.update_known(&row.key(), report, |partition, notes| {
-                partition.log.listed(row.data, requested_at);
-                notes.add(Who::default(), What::LogListed);
-            });
-        }
-        for (group, rows) in answers.commits {
-            for row in rows {
-                self.partitions.update_known(&row.key(), report, |partition, notes| {
-                    partition.report_offset(&group, row.data, requested_at, true, notes);
-                });
-            }
-        }
-        self.health.annotate(&mut report.changes[first_change..]);
-    }
-
-    pub fn remember(&mut self, position: Position, report: &mut Report) {
-        let Some(topic) = position.topic.clone() else { return };
-        let key = Row { topic: TopicRef::Name(topic.clone()), partition: position.partition, data: () };
-        if let Some(id) = position.topic_id.filter(|_| self.partitions.topics().id_of(&key.topic).is_none()) {
-            let partitions = position.partition_count.unwrap_or(0);
-            self.learn_topics(vec![Topic { name: topic, id, partitions }], report);
-        }
-        // Positions in a topic that has since been created anew are worth nothing.
-        if position.topic_id.is_none_or(|id| self.partitions.topics().id_of(&key.topic) == Some(id)) {
-            self.partitions.update(&key, report, |partition, notes| partition.remember(position, notes.now));
-        }
-    }
-
-    pub fn close(&mut self, connection: u64, by_client: bool, report: &mut Report) {
-        self.health.disconnect(connection, by_client, report);
-        self.members.disconnect(connection, by_client, &mut self.partitions, report);
-        for key in self.connections.remove(&connection).unwrap_or_default() {
-            self.partitions.update(&key, report, |partition, notes| partition.disconnect(connection, by_client, notes));
-        }
-    }
-
-    pub fn note_unreachable(&mut self, broker: Name, report: &mut Report) {
-        self.health.note_unreachable(broker, report);
-    }
-
-    pub fn tick(&mut self, report: &mut Report) {
-        self.release_due(report);
-        self.members.expire(&mut self.partitions, report);
-        self.members.report_unseen_readers(&self.partitions, report);
-        self.transactions.expire(report.now);
-        if self.partitions.sweep(report) {
-            self.connections.values_mut().for_each(|keys| keys.retain(|key| self.partitions.contains(key)));
-            self.health.expire(report);
-        }
-        self.partitions.review(report);
-        self.inquirer.ask(&mut self.partitions, self.settings.probe_interval, report);
-        self.partitions.publish(report);
-    }
-
-    pub fn note_gap(&mut self, is_routine: bool, now: Time) {
-        self.partitions.gaps.progress = now;
-        if !is_routine {
-            self.partitions.gaps.anything = now;
-            // An abort may have gone unseen, and the next commit must not bring its offsets with it.
-            self.transactions = Transactions::default();
-        }
-    }
-
-    /// `other` has proved to be of the same cluster.
-    pub fn absorb(&mut self, mut other: Self, report: &mut Report) {
-        other.health.forget_all(report);
-        self.partitions.absorb(other.partitions, report);
-        self.members.absorb(other.members, &mut self.partitions, report);
-        // An idle fetch session names no partition, and answers count only on a connection that is known.
-        other.connections.into_keys().for_each(|connection| _ = self.connections.entry(connection).or_default());
-    }
-
-    /// What went wrong with the cluster lately, as the subject's group met it.
-    pub fn signs(&self, subject: &Subject, now: Time) -> Vec<(Time, String)> {
-        self.health.signs(subject.who.group.as_ref(), now).into_iter().chain(self.handover(subject)).collect()
-    }
-
-    /// The Unix time in milliseconds of the batch that holds `offset`, if a reader was sent it.
-    pub fn written_at(&self, subject: &Subject, offset: i64) -> Option<i64> {
-        let streams = self.partitions.get(&subject.key.row)?.seats.iter().flat_map(|seat| &seat.streams);
-        streams.filter(|stream| stream.timeline.is_exact()).find_map(|stream| stream.timeline.written_at(offset))
-    }
-
-    fn file(&mut self, speaker: &Speaker, observation: Observation, report: &mut Report) {
-        let (source, now) = (speaker.source, report.now);
-        match observation {
-            Observation::Metadata { topics, .. } => self.learn_topics(topics, report),
-            Observation::FetchRequested { read_committed, mut wanted } => {
-                wanted.retain(|row| !self.partitions.topics().is_outdated(&row.topic));
-                for row in wanted {
-                    let key = self.watch(source, &row);
-                    self.partitions.update(&key, report, |partition, notes| {
-                        partition.requested(speaker, &row, read_committed, now, notes);
-                    });
+        log.outdated_since = None;
+        let earlier_end = log.steps.iter().rev().nth(1).map_or(0, |earlier| earlier.log_end);
+        for key in self.keys_on(partition) {
+            if let Some((step, account)) = step.zip(self.account_mut(&key)) {
+                let needed =
+                    account.stored().and_then(|(_, stored)| stored).or(account.reader().map(|run| run.position));
+                let earlier = account.trouble.as_mut().and_then(|trouble| trouble.chased.take());
+                // An application that deletes what it has committed is not overtaken by that.
+                if let Some(needed) = needed.filter(|needed| *needed < step.log_end && *needed != step.to) {
+                    account.trouble().chased = earlier.filter(|_| needed < earlier_end).or(Some((step.at, needed)));
                 }
             }
-            Observation::FetchAnswered { requested_at, read_committed, mut answers } => {
-                if answers.iter().any(|row| row.data.answer.records.is_some()) {
-                    report.events.push(Event::Took(Timed::Fetch, now.since(requested_at)));
-                }
-                answers.retain(|row| !self.partitions.topics().is_outdated(&row.topic));
-                // An answer that comes after the client has gone is delivered to nobody.
-                if !self.connections.contains_key(&source.connection) {
-                    return;
-                }
-                for row in answers {
-                    let key = self.watch(source, &row);
-                    self.partitions.update(&key, report, |partition, notes| {
-                        partition.answered(speaker, &row, read_committed, requested_at, notes);
-                    });
-                }
-            }
-            Observation::OffsetsListed(listed) => {
-                for row in listed {
-                    let key = self.partitions.key_of(&row);
-                    self.partitions.update(&key, report, |partition, notes| partition.listed(speaker, row.data, notes));
-                }
-            }
-            Observation::EpochsEnded(ends) => {
-                for row in ends {
-                    self.partitions.update_known(&row.key(), report, |partition, notes| {
-                        partition.epoch_ended(speaker, row.data, notes);
-                    });
-                }
-            }
-            Observation::OffsetsFetched(stored) => self.offsets_fetched(speaker, stored, report),
-            Observation::OffsetsDeleted { group, partitions } => {
-                for key in partitions.unwrap_or_else(|| self.partitions.of_group(&group)) {
-                    let count = self.partitions.count_in_topic(&key);
-                    self.partitions.update_known(&key, report, |partition, notes| {
-                        partition.delete_offset(&group, count, notes.now)
-                    });
-                }
-            }
-            Observation::Commit(commit) => self.commit(speaker, commit, report),
-            Observation::TransactionEnded { transaction, is_committed } => {
-                let commits = self.transactions.end(&transaction).into_iter().filter(|_| is_committed);
-                commits.for_each(|commit| self.apply_from_producer(speaker, &commit, report));
-            }
-            Observation::Membership(membership) => {
-                self.members.alive(speaker, membership, &mut self.partitions, report)
-            }
-            Observation::MemberGone { group, member, departure } => {
-                self.members.remove(group, member, &departure, &mut self.partitions, report)
-            }
-            Observation::CoordinatorUnavailable { .. } | Observation::Authenticating => {}
-            Observation::Closed { by_client } => self.close(source.connection, by_client, report),
+            self.touch(&key);
         }
     }
-
-    fn learn_topics(&mut self, topics: Vec<Topic>, report: &mut Report) {
-        if self.partitions.learn_topics(topics, report) {
-            self.members.settle_all(&mut self.partitions, report);
-        }
-    }
-
-    fn offsets_fetched(&mut self, speaker: &Speaker, stored: StoredOffsets, report: &mut Report) {
-        let StoredOffsets { group, requested_at, names_partitions, is_stable, mut offsets } = stored;
-        offsets.retain(|row| !self.partitions.topics().is_outdated(&row.topic));
-        for row in &offsets {
-            let key = self.watch(speaker.source, row);
-            self.partitions.update(&key, report, |partition, notes| {
-                partition.report_offset(&group, row.data.clone(), requested_at, is_stable, notes);
-            });
-        }
-        // Only now, since whether a partition is new to the group depends on the others.
-        for row in offsets.iter().filter(|_| names_partitions) {
-            let key = self.partitions.key_of(row);
-            let stored = row.data.as_ref().map(|stored| stored.offset);
-            let is_new_partition = stored.is_none() && self.partitions.is_new_to(&group, &key);
-            let count = stored.is_none().then(|| self.partitions.count_in_topic(&key));
-            self.partitions.update(&key, report, |partition, notes| {
-                partition.offer(speaker, &group, stored, is_new_partition, count, notes.now);
-            });
-        }
-    }
-
-    fn watch<T>(&mut self, source: &Source, row: &Row<T>) -> Row {
-        let key = self.partitions.key_of(row);
-        self.connections.entry(source.connection).or_default().insert(key.clone());
-        key
-    }
-}
-
-/// The index of the first match in `list`, or of a new element.
-fn find_or_add<T>(list: &mut Vec<T>, is_match: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> usize {
-    list.iter().position(is_match).unwrap_or_else(|| {
-        make_room(list);
-        list.push(new());
-        list.len() - 1
-    })
 }

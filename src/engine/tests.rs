@@ -9,6 +9,7 @@ mod limits;
 mod offset_lost;
 mod out_of_range;
 mod positions;
+mod ranges;
 mod transactions;
 
 use std::collections::{BTreeMap, HashMap};
@@ -28,7 +29,7 @@ struct World {
     log: std::ops::Range<i64>,
     incidents: Vec<Arc<Incident>>,
     news: usize,
-    positions: HashMap<PartitionKey, Vec<Position>>,
+    positions: HashMap<PositionKey, Position>,
     counts: BTreeMap<Counter, u64>,
     blind: Vec<Reason>,
     questions: Vec<Questions>,
@@ -55,7 +56,7 @@ impl World {
         let (incidents, positions, counts, blind) = Default::default();
         Self {
             engine: Engine::new(settings),
-            now: Time::default(),
+            now: Time::default() + Duration::from_secs(1_800_000_000),
             log,
             incidents,
             news: 0,
@@ -79,7 +80,8 @@ impl World {
                     }
                 }
                 Event::IncidentForgotten(id) => self.incidents.retain(|known| known.id != id),
-                Event::Positions(key, positions) => _ = self.positions.insert(key, positions),
+                Event::Position(key, Some(position)) => _ = self.positions.insert(key, *position),
+                Event::Position(key, None) => _ = self.positions.remove(&key),
                 Event::Count(_, counter, amount) => *self.counts.entry(counter).or_default() += amount,
                 Event::Blind(spot) => self.blind.push(spot.reason),
                 Event::Probe(questions) => self.questions.push(*questions),
@@ -91,6 +93,10 @@ impl World {
     /// Every client has the same address and id.
     fn observe(&mut self, source: &Arc<Source>, observation: Observation) {
         self.step(Input::Observed { source: source.clone(), client_id: Some("rdkafka".into()), observation });
+    }
+
+    fn gap(&mut self, app: &App, is_routine: bool) {
+        self.step(Input::Gap { source: app.fetcher.clone(), client_id: None, is_routine });
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -132,7 +138,7 @@ impl World {
                 group: app.group.clone(),
                 requested_at: self.now,
                 names_partitions: true,
-                is_stable: true,
+                unstable: Vec::new(),
                 offsets,
             }),
         );
@@ -199,6 +205,8 @@ impl World {
             group: app.group.clone(),
             member: as_member.then(|| app.member()),
             transaction: None,
+            generation: None,
+            retention: None,
             requested_at: self.now,
             attempts,
         };
@@ -252,7 +260,7 @@ impl World {
 
     fn all_positions(&mut self) -> Vec<Position> {
         self.step(Input::Tick);
-        let mut positions: Vec<Position> = self.positions.values().flatten().cloned().collect();
+        let mut positions: Vec<Position> = self.positions.values().cloned().collect();
         positions
             .sort_by_key(|position| (position.cluster_id.clone(), position.group.is_none(), position.group.clone()));
         positions

@@ -98,7 +98,8 @@ fn state_files_and_logs() {
     shake("state", texts.iter().flat_map(|text| [6, 7].map(|cut| [&[cut, 90], text.as_bytes()].concat())).collect());
 }
 
-/// One sidecar commits 600 and leaves. The next finds no offset, skips to 1000, and says so.
+/// One sidecar commits 600 and leaves. The next finds no offset, skips to 1000, and says so. Both write as
+/// release 0.1.0 did, and a third as today.
 #[test]
 fn journal_records() {
     let line = |boot: u64, sequence: u64, mut record: Value| {
@@ -121,12 +122,21 @@ fn journal_records() {
         });
         json!({"type": "checkpoint", "reason": "interval", "positions": [position]})
     };
+    let mut with_runs = json!(position(0, 1200, 6));
+    with_runs["runs"] = json!([{
+        "id": 3, "version": 9, "began_at": time(6), "member": 3, "generations": [3, 4], "group_size": 1,
+        "origin": {"stored": {"offset": 1100}}, "refusal": {"offset": 1100, "at": time(6), "count": 1},
+        "epoch_end": {"epoch": 0, "end": 1050}, "stage": "served", "from": 1150, "is_reset": true, "log": [1150, 1300],
+        "position": 1300, "sent": 1300, "records_end": 1300, "epoch": 1, "highest_commit": 1200,
+        "commit": {"offset": 1200, "at": time(7), "epoch": 1}, "end": {"at": time(8), "how": "vanished"},
+    }]);
     let lost = Record::Incident { at: time(5), incident: incident("1", 0, 600, 5).into() };
     let lines = [
         line(1, 1, holding(600, 1, json!({"stored": 500, "offset": 500}), true)),
         line(2, 2, holding(1100, 2, json!({"stored": null, "offset": 1000, "is_reset": true}), false)),
         line(2, 3, json!(lost)),
         line(2, 4, json!({"type": "coverage", "since": time(0), "blind_spots": []})),
+        line(3, 9, json!({"type": "checkpoint", "reason": "progress", "positions": [with_runs]})),
     ];
     shake("journal", lines.iter().cloned().chain([lines[..2].concat(), lines.concat()]).map(Vec::from).collect());
 }

@@ -1,12 +1,10 @@
 //! What makes two positions the same one at different times.
 
-use jiff::Timestamp;
-
 use crate::engine::Position;
 use crate::model::{Name, TopicRef};
 
-/// Past this, the tenth that has been idle longest is dropped.
-pub const MAX_POSITIONS: usize = 200_000;
+/// As many as a hub holds. Past this, a reader of history drops the tenth that has been idle longest.
+pub const MAX_POSITIONS: usize = 400_000;
 
 /// Sorts a group's positions together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,13 +50,9 @@ impl Key {
     }
 }
 
-pub fn last_active(position: &Position) -> Option<Timestamp> {
-    position.committed_at.max(position.fetched_at)
-}
-
 /// The keys to drop once there are more than [`MAX_POSITIONS`].
 pub fn idlest<'a>(positions: impl Iterator<Item = &'a Position>) -> Vec<Key> {
     let mut positions: Vec<_> = positions.collect();
-    positions.sort_by_key(|position| (position.assigned, last_active(position)));
+    positions.sort_by_key(|position| (position.assigned, position.active_at()));
     positions.into_iter().take(MAX_POSITIONS / 10).map(Key::of).collect()
 }

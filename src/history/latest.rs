@@ -125,7 +125,7 @@ impl Latest {
 
     /// An instance that has lost a partition still reports it, so its later word is not the better one.
     fn is_later(&self, new: &Sighted, old: &Sighted) -> bool {
-        let rank = |sighted: &Sighted| (key::last_active(&sighted.position), sighted.at);
+        let rank = |sighted: &Sighted| (sighted.position.active_at(), sighted.at);
         match self.order {
             Order::AsWritten => true,
             Order::ByTime if new.instance == old.instance => new.at >= old.at,

@@ -13,10 +13,8 @@ pub struct Names(HashSet<Name>);
 
 impl Names {
     pub fn share_in(&mut self, position: &mut Position) {
-        let Position { cluster_id, group, topic, client_id, instance, turn, .. } = position;
-        let broker = turn.as_mut().and_then(|turn| turn.broker.as_mut());
-        let names = [cluster_id, group, topic, client_id, instance];
-        names.into_iter().flatten().chain(broker).for_each(|name| self.share(name));
+        let Position { cluster_id, group, topic, client_id, instance, broker, .. } = position;
+        [cluster_id, group, topic, client_id, instance, broker].into_iter().flatten().for_each(|name| self.share(name));
     }
 
     fn share(&mut self, name: &mut Name) {

@@ -25,7 +25,7 @@ impl Commit {
     pub fn of(position: &Position) -> Option<Self> {
         Some(Self {
             offset: position.committed_offset?,
-            at: position.committed_at,
+            at: position.committed_by(),
             leader_epoch: position.committed_leader_epoch,
             metadata: position.committed_metadata.clone(),
             topic_id: position.topic_id,

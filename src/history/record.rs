@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Sightings;
-use crate::engine::{Incident, Position};
+use crate::engine::{Incident, Position, Run};
 use crate::model::Name;
 
 pub const FORMAT: u64 = 1;
@@ -42,8 +42,7 @@ pub struct Checkpoint {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Occasion {
-    /// Only in the journal: a turn has begun, or has taken a step that a hub should know of at once.
-    Started,
+    /// A commit has gone back. In the journal, also any other step of a run that must not be lost with the pod.
     Progress,
     Revoked,
     Exit,
@@ -101,6 +100,40 @@ impl Record {
         let mut line = serde_json::to_vec(&Line { format: FORMAT, record: self })?;
         line.push(b'\n');
         out.write_all(&line)
+    }
+
+    /// The same with each position's runs, for the folder and the journal.
+    pub fn write_with_runs(&self, mut out: impl Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            #[serde(flatten)]
+            position: &'a Position,
+            lag_seconds: Option<f64>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            waiting_since_millis: Option<i64>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            broker: &'a Option<Name>,
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            runs: &'a [Run],
+        }
+        #[derive(Serialize)]
+        struct Line<'a> {
+            format: u64,
+            r#type: &'static str,
+            at: &'a Timestamp,
+            instance: &'a Name,
+            reason: &'a Occasion,
+            positions: Vec<Stored<'a>>,
+        }
+        let Self::Checkpoint(Checkpoint { at, instance, reason, positions }) = self else {
+            return self.write_line(out);
+        };
+        let stored = positions.iter().map(|position| {
+            let Position { waiting_since_millis, ref broker, ref runs, .. } = **position;
+            Stored { position, lag_seconds: position.lag_seconds(*at), waiting_since_millis, broker, runs }
+        });
+        let line = Line { format: FORMAT, r#type: "checkpoint", at, instance, reason, positions: stored.collect() };
+        out.write_all(&[&serde_json::to_vec(&line)?[..], b"\n"].concat())
     }
 
     /// `None` is a type that a later release added.

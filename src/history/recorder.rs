@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Latest;
-use super::key::MAX_POSITIONS;
 use super::outlet::{Batch, Outlet};
 use super::record::{Occasion, Record, Watch};
 use super::tracker::Tracker;
 use crate::coverage::Coverage;
 use crate::engine::{Incident, Input, Position, Severity};
-use crate::model::{BlindSpot, Name, Reason};
+use crate::model::Name;
 
 /// The pace of snapshots, and of incidents whose count or evidence grew.
 const CATCH_UP_EVERY: Duration = Duration::from_millis(500);
@@ -76,7 +75,9 @@ impl Recorder {
     pub fn resume(&self, earlier: &Latest, folder: Outlet) -> Input {
         let mut state = self.state();
         let has_commit = |position: &Position| position.committed_offset.is_some();
-        let is_wanted = |old: &Position| has_commit(old) && !state.tracker.last_of(old).is_some_and(has_commit);
+        let is_wanted = |old: &Position| {
+            (has_commit(old) || !old.runs.is_empty()) && !state.tracker.last_of(old).is_some_and(has_commit)
+        };
         let commits = earlier.positions().filter(|sighted| is_wanted(&sighted.position));
         let positions: Vec<_> = commits.map(|s| Position { assigned: false, ..(*s.position).clone() }).collect();
         positions.iter().for_each(|position| state.tracker.remember(Arc::new(position.clone())));
@@ -96,20 +97,14 @@ impl Recorder {
         if state.stdout.is_none() {
             state.folder = None;
         }
-        Input::Remembered { positions, incidents }
+        Input::remembered(positions, incidents)
     }
 
-    /// Takes all positions on one partition, and those that they replace.
-    pub fn note_positions(&self, before: &[Arc<Position>], positions: &[Arc<Position>]) {
+    /// Takes a position, or `None` for one that is gone, and what it was before.
+    pub fn note_position(&self, before: Option<&Position>, position: Option<Arc<Position>>) {
         let mut state = self.state();
-        let turning = state.turning(positions);
-        let undone = state.tracker.update(before, positions);
-        state.checkpoint(Occasion::BeforeTrouble, &undone);
-        state.publish_turns(turning);
-        if state.tracker.keep_within_limit() {
-            let detail = format!("history holds more than {MAX_POSITIONS} positions; the idlest tenth was dropped");
-            state.coverage.report(BlindSpot::new(Reason::Limit, detail));
-        }
+        let undone = state.tracker.update(before, position);
+        state.checkpoint(Occasion::BeforeTrouble, undone.as_slice());
     }
 
     pub fn note_incident(&self, incident: Arc<Incident>, is_news: bool) {
@@ -136,10 +131,6 @@ impl Recorder {
         self.state().incidents.forget_incident(id);
     }
 
-    pub fn note_engine_restart(&self) {
-        self.state().tracker.unlist_all();
-    }
-
     /// Checkpoints of every commit of `group` that is still in memory.
     pub fn past_of(&self, group: &Name) -> Vec<Record> {
         let mut state = self.state();
@@ -151,6 +142,7 @@ impl Recorder {
     pub fn tick(&self) {
         let is_due = |last: &mut Instant, every| (last.elapsed() >= every).then(|| *last = Instant::now()).is_some();
         let state = &mut *self.state();
+        state.write_news();
         let revoked = state.tracker.take_revoked();
         state.checkpoint(Occasion::Revoked, &revoked);
         if is_due(&mut state.checkpointed_at, state.interval) {
@@ -165,6 +157,7 @@ impl Recorder {
     /// Writes the last checkpoint, and closes the outlets, which ends their writers.
     pub fn finish(&self) {
         let mut state = self.state();
+        state.write_news();
         state.write_changes(Occasion::Exit, false);
         (state.stdout, state.folder, state.journal) = (None, None, None);
     }
@@ -187,6 +180,15 @@ impl State {
         let is_news = !watch.blind_spots.is_empty();
         self.send(vec![Record::Coverage(watch)], is_news);
         self.catch_up(usize::MAX);
+    }
+
+    fn write_news(&mut self) {
+        let [gone_back, news] = self.tracker.take_news().map(|positions| match positions.is_empty() {
+            true => Vec::new(),
+            false => Record::checkpoints(self.stamp(), &self.instance, Occasion::Progress, &positions),
+        });
+        self.send(gone_back, false);
+        self.publish(news);
     }
 
     fn catch_up(&mut self, max_repeats: usize) {

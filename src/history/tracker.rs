@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::key::{self, Key, MAX_POSITIONS};
+use super::key::Key;
 use super::recent::{Commit, Recent};
 use super::table::Table;
 use crate::engine::Position;
@@ -13,10 +13,12 @@ pub type Positions = Vec<Arc<Position>>;
 
 #[derive(Default)]
 pub struct Tracker {
-    /// The engine forgets a group that has been idle for long, whose commit stays here.
     entries: Table<Entry>,
     /// Those that must not wait for the interval.
     revoked: BTreeSet<Key>,
+    /// Those with runs that have news, which a process may not live to write later.
+    news: BTreeSet<Key>,
+    gone_back: BTreeSet<Key>,
     recent: Recent,
 }
 
@@ -34,31 +36,21 @@ impl Tracker {
             .insert(&Key::of(&position), Entry { written: Commit::of(&position), position, has_changed: false });
     }
 
-    /// Takes a partition's positions, and those that it had `before`. Returns the positions whose commit is
-    /// going back or vanishing, as they were until now.
-    pub fn update(&mut self, before: &[Arc<Position>], positions: &[Arc<Position>]) -> Positions {
-        let keys = |positions: &[Arc<Position>]| Vec::from_iter(positions.iter().map(|position| Key::of(position)));
-        let (earlier, mut keys) = (keys(before), keys(positions));
-        let undone = keys.iter().zip(positions).filter_map(|(key, position)| self.set(key, position)).collect();
-        if earlier != keys {
-            keys.sort_unstable();
-            earlier.into_iter().filter(|key| keys.binary_search(key).is_err()).for_each(|key| self.unlist(key));
+    /// Takes a position, and what it was `before`. If its commit is going back or vanishing, returns it as it was.
+    pub fn update(&mut self, before: Option<&Position>, new: Option<Arc<Position>>) -> Option<Arc<Position>> {
+        let key = new.as_deref().map(Key::of);
+        if let Some(earlier) = before.map(Key::of).filter(|earlier| Some(earlier) != key.as_ref()) {
+            self.entries.remove(&earlier);
         }
-        undone
+        self.set(&key?, &new?)
     }
 
-    pub fn unlist_all(&mut self) {
-        self.update(&self.all(), &[]);
-    }
-
-    /// Returns whether any had to go.
-    pub fn keep_within_limit(&mut self) -> bool {
-        let is_over = self.entries.len() > MAX_POSITIONS;
-        if is_over {
-            let idlest = key::idlest(self.entries.values().map(|entry| &*entry.position));
-            idlest.iter().for_each(|key| self.entries.remove(key));
-        }
-        is_over
+    /// Those whose commit has gone back, and the other news.
+    pub fn take_news(&mut self) -> [Positions; 2] {
+        self.news.retain(|key| !self.gone_back.contains(key));
+        [&mut self.gone_back, &mut self.news].map(|keys| {
+            std::mem::take(keys).iter().filter_map(|key| Some(self.entries.get(key)?.position.clone())).collect()
+        })
     }
 
     pub fn take_revoked(&mut self) -> Positions {
@@ -100,13 +92,16 @@ impl Tracker {
 
     /// Returns the position as it was, if its commit is being undone.
     fn set(&mut self, key: &Key, new: &Arc<Position>) -> Option<Arc<Position>> {
-        let Some(entry) = self.entries.get_mut(key) else {
+        let entry = self.entries.get_mut(key);
+        self.news.extend(new.is_news_after(entry.as_ref().map(|entry| &*entry.position)).then(|| key.clone()));
+        let Some(entry) = entry else {
             Key::earlier_names(new).for_each(|earlier| self.entries.remove(&earlier));
             self.revoked.extend((!new.assigned && new.committed_offset.is_some()).then(|| key.clone()));
             self.entries.insert(key, Entry { position: new.clone(), has_changed: true, written: None });
             return None;
         };
         let undone = (new.committed_offset < entry.position.committed_offset).then(|| entry.take(&mut self.recent));
+        self.gone_back.extend(undone.as_ref().map(|_| key.clone()));
         let old = std::mem::replace(&mut entry.position, new.clone());
         entry.has_changed = entry.has_changed || without_times(&old) != without_times(new);
         // A reader can come, commit and go between two reports.
@@ -114,16 +109,6 @@ impl Tracker {
             self.revoked.insert(key.clone());
         }
         undone
-    }
-
-    fn unlist(&mut self, key: Key) {
-        let Some(entry) = self.entries.get_mut(&key) else { return };
-        if entry.position.committed_offset.is_none() {
-            self.entries.remove(&key);
-        } else if entry.position.assigned {
-            Arc::make_mut(&mut entry.position).assigned = false;
-            self.revoked.insert(key);
-        }
     }
 }
 
@@ -143,5 +128,5 @@ impl Entry {
 
 /// An idle reader keeps fetching and committing the same offset, which is no change.
 fn without_times(position: &Position) -> Position {
-    Position { fetched_at: None, committed_at: None, bounds_seen_at: None, turn: None, ..position.clone() }
+    Position { fetched_at: None, committed_at: None, bounds_seen_at: None, runs: Vec::new(), ..position.clone() }
 }

@@ -1,6 +1,5 @@
 //! The thread that owns the hub: it feeds it the journal, the polls and the time, and hands on its events.
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -8,13 +7,12 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
-use super::memory::{Commit, Memory};
-use super::{Activity, Hub, Settings};
+use super::{Hub, Settings};
 use crate::client::Batch;
 use crate::coverage::Stage;
-use crate::engine::{Input, Poll};
+use crate::engine::{Answers, Input, Position};
 use crate::journal::{Delivery, Entry, Unusable};
-use crate::model::{BlindSpot, Clock, Name, Reason};
+use crate::model::{BlindSpot, Clock, Reason};
 use crate::output::Outputs;
 
 const TICK_EVERY: Duration = Duration::from_millis(200);
@@ -24,18 +22,22 @@ const MAX_ROWS_A_TICK: usize = 3_000;
 const SLOW_START: Duration = Duration::from_secs(10);
 /// Of the journal's past, `export --at` gets a commit from every such period.
 const PAST_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
+/// A remembered position counts as older than the journal only by more than clocks differ.
+const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 const JOURNAL_RECORDS: &str = "offsetwatch_journal_records_total";
 const JOURNAL_DELAY: &str = "offsetwatch_journal_delay_seconds";
 
 pub enum Message {
     Journal(Delivery),
-    Polled(Box<Poll>, HashMap<Name, Activity>),
+    /// The ends of some logs, and then the commits on them.
+    Polled(Box<[Answers; 2]>),
 }
 
 struct Driver<'a> {
     hub: Hub,
     outputs: &'a Outputs,
-    memory: Memory,
+    /// From the state folder, the latest first. The journal's past is judged without those that came after it.
+    remembered: Vec<Position>,
     /// Cancelled once the hub's clock has reached the present.
     is_started: CancellationToken,
     /// Since when the journal's past is being read.
@@ -53,13 +55,15 @@ pub fn drive(
     started: CancellationToken,
     outputs: &Outputs,
 ) {
-    let Input::Remembered { positions, incidents } = remembered else { return };
+    let Input::Remembered { mut positions, incidents } = remembered else { return };
     metrics::describe_counter!(JOURNAL_RECORDS, "Records that a hub has read, by what became of them.");
     metrics::describe_gauge!(JOURNAL_DELAY, "How old the last record was when the hub read it.");
-    let memory = Memory::new(positions, &incidents);
+    positions.sort_unstable_by_key(|position| std::cmp::Reverse(position.active_at()));
     let (hub, interval_at) = (Hub::new(settings), Timestamp::UNIX_EPOCH);
-    let mut driver = Driver { hub, outputs, memory, is_started: started, past_since: None, interval_at, rows: 0 };
-    driver.hub.remember_incidents(incidents, Clock::wall());
+    let mut driver =
+        Driver { hub, outputs, remembered: positions, is_started: started, past_since: None, interval_at, rows: 0 };
+    driver.hub.events =
+        driver.hub.engine.step(Clock::wall().into(), Input::Remembered { positions: Vec::new(), incidents });
     driver.publish();
     if !has_journal {
         driver.start();
@@ -76,7 +80,8 @@ pub fn drive(
                 .report(BlindSpot::new(Reason::Panic, "the hub failed on some input and skipped it; this is a bug"));
         }
         if is_last {
-            return;
+            driver.hub.step(Input::Exit);
+            return driver.publish();
         } else if is_due {
             ticked_at = Instant::now();
         }
@@ -92,6 +97,7 @@ impl Driver<'_> {
             Some(Message::Journal(Delivery::Past)) => {
                 self.past_since = Some(Instant::now());
                 self.outputs.history.mute();
+                self.hub.step(Input::Muted(true));
             }
             Some(Message::Journal(Delivery::Batch { partition, batch })) => self.read(partition, &batch),
             Some(Message::Journal(Delivery::CaughtUp { is_whole })) => {
@@ -104,9 +110,9 @@ impl Driver<'_> {
                 self.start();
                 self.hub.roster.note_deafness(self.hub.now);
             }
-            Some(Message::Polled(poll, activities)) => {
-                self.rows += poll.answers.rows();
-                self.hub.take_poll(*poll, activities);
+            Some(Message::Polled(answers)) => {
+                self.rows += answers.iter().map(Answers::rows).sum::<usize>();
+                self.hub.step(Input::Polled(answers));
             }
             Some(Message::Journal(Delivery::Failing)) | None => {}
         }
@@ -137,8 +143,7 @@ impl Driver<'_> {
         let stamped = claimed.min(Clock::wall());
         self.hub.advance_to(stamped);
         if !self.is_started.is_cancelled() && self.interval_at == Timestamp::UNIX_EPOCH {
-            let older = self.memory.take_older_than(self.hub.now);
-            self.recall(older);
+            self.recall(self.hub.now - CLOCK_MARGIN);
         }
         if self.past_since.is_some() && self.hub.now >= self.interval_at + PAST_INTERVAL {
             self.interval_at = self.hub.now;
@@ -187,31 +192,33 @@ impl Driver<'_> {
     fn start(&mut self) {
         let is_first = !self.is_started.is_cancelled();
         if is_first {
-            self.hub.docket.note_start(Clock::wall());
             self.hub.advance_to(Clock::wall());
             self.hub.tick();
             self.publish();
-            let later = self.memory.take_rest(&self.outputs.views.positions(|_| true));
-            self.recall(later);
+            self.recall(Timestamp::MAX);
         }
         if self.past_since.take().is_some() {
             self.outputs.history.unmute();
+            self.hub.step(Input::Muted(false));
         }
         self.publish();
         self.is_started.cancel();
     }
 
-    fn recall(&mut self, commits: Vec<Commit>) {
-        for some in commits.chunks(MAX_ROWS_A_TICK) {
-            self.hub.remember_positions(some.iter().map(Commit::position).collect());
+    fn recall(&mut self, before: Timestamp) {
+        let later = self.remembered.partition_point(|position| position.active_at() >= Some(before));
+        let mut older = self.remembered.split_off(later).into_iter().peekable();
+        while older.peek().is_some() {
+            self.hub.step(Input::Remembered {
+                positions: older.by_ref().take(MAX_ROWS_A_TICK).collect(),
+                incidents: Vec::new(),
+            });
             self.hub.tick();
             self.publish();
         }
     }
 
-    /// Incidents go first: the recorder then still has the commits from before them.
     fn publish(&mut self) {
-        let incidents = if self.past_since.is_some() { Vec::new() } else { self.hub.docket.take_events(self.hub.now) };
-        incidents.into_iter().chain(std::mem::take(&mut self.hub.events)).for_each(|event| self.outputs.publish(event));
+        self.hub.events.drain(..).for_each(|event| self.outputs.publish(event));
     }
 }

@@ -12,8 +12,7 @@ use crate::journal::Entry;
 /// One record a line, after a byte that says how many seconds have passed.
 pub fn journal(input: &[u8]) {
     let day = Duration::from_secs(86_400);
-    let (engine, ignore_groups, poll_groups) = (engine::Settings::default(), Vec::new(), Vec::new());
-    let mut hub = Hub::new(&Settings { engine, look_back: day, dormant_after: day, ignore_groups, poll_groups });
+    let mut hub = Hub::new(&Settings { engine: engine::Settings::default(), look_back: day, poll_groups: Vec::new() });
     let mut now = Timestamp::constant(1_800_000_000, 0);
     for (seconds, json) in input.split(|byte| *byte == b'\n').filter_map(<[u8]>::split_first) {
         let Ok(entry) = Entry::parse(json) else { continue };
@@ -23,7 +22,7 @@ pub fn journal(input: &[u8]) {
     }
     for wait in [SignedDuration::from_secs(10), SignedDuration::from_hours(48)] {
         hub.advance_to(now + wait);
-        for event in hub.docket.take_events(hub.now) {
+        for event in hub.events.drain(..) {
             if let Event::Incident { incident, .. } = event {
                 assert!(Record::Incident { at: hub.now, incident }.write_line(std::io::sink()).is_ok());
             }

@@ -1,21 +1,16 @@
 //! Asks a cluster for every group's commits and for the ends of their logs, at each interval.
 
-mod dormancy;
-
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use dormancy::{Dormancy, Found};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use jiff::Timestamp;
 use tokio::time::MissedTickBehavior;
 
 use super::{Message, Settings};
-use crate::client::{Client, Error, TopicPartition};
+use crate::client::{Client, Error};
 use crate::coverage::Coverage;
-use crate::engine::{Poll, Questions};
+use crate::engine::{Answers, Assigned, Questions};
 use crate::model::{BlindSpot, Clock, Name, Reason};
 use crate::output::Views;
 use crate::probe::{self, Standing};
@@ -30,7 +25,6 @@ pub struct Poller<F> {
     pub client: Client,
     /// For the commands that advice suggests.
     pub broker: Name,
-    pub interval: Duration,
     pub settings: Settings,
     pub views: Arc<Views>,
     pub coverage: Coverage,
@@ -39,27 +33,26 @@ pub struct Poller<F> {
     pub deliver: F,
 }
 
-/// What is known of a group as a round begins.
 #[derive(Default)]
-struct Known {
+struct Group {
     has_members: bool,
-    commits: BTreeMap<TopicPartition, i64>,
-    active_at: Option<Timestamp>,
-    has_had_sidecar: bool,
+    /// Where it has a commit, or had one.
+    partitions: BTreeSet<(Name, i32)>,
 }
+
+type Groups = BTreeMap<Name, Group>;
 
 impl<F: Fn(Message)> Poller<F> {
     pub async fn run(self) {
-        let mut rounds = tokio::time::interval(self.interval);
+        let mut rounds = tokio::time::interval(self.settings.engine.probe_interval);
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // A wrong address shows at once.
-        let (mut dormancy, mut failed_rounds) =
-            (Dormancy::new(self.settings.dormant_after), FAILED_ROUNDS_TO_REPORT - 1);
+        let mut failed_rounds = FAILED_ROUNDS_TO_REPORT - 1;
         let mut standing = Standing::default();
         loop {
             rounds.tick().await;
             let mut errors = Vec::new();
-            let hidden = match self.round(&mut dormancy, &mut errors).await {
+            let hidden = match self.round(&mut errors).await {
                 Ok(false) if errors.is_empty() => self.hidden_by_acls().await,
                 outcome => outcome.map(|_| None),
             };
@@ -90,7 +83,7 @@ impl<F: Fn(Message)> Poller<F> {
     }
 
     /// Gives whether it found any commit.
-    async fn round(&self, dormancy: &mut Dormancy, errors: &mut Vec<Error>) -> Result<bool, Error> {
+    async fn round(&self, errors: &mut Vec<Error>) -> Result<bool, Error> {
         let cluster = self.client.metadata(&[]).await?;
         // A group that has vanished is not listed, and must be asked for by name.
         let mut groups = self.known_groups(&cluster.cluster_id);
@@ -100,85 +93,70 @@ impl<F: Fn(Message)> Poller<F> {
             }
         }
         groups.retain(|name, _| self.settings.poll_groups.iter().any(|pattern| pattern.matches(name)));
-        dormancy.retain(|name| groups.contains_key(name));
         let mut has_found_any = false;
         while !groups.is_empty() {
-            let mut some: BTreeMap<_, _> = std::iter::from_fn(|| groups.pop_first()).take(MAX_GROUPS_AT_ONCE).collect();
-            let found = self.find_commits(&some, errors).await;
-            has_found_any |= found.values().any(|commits| !commits.is_empty());
+            let mut some: Groups = std::iter::from_fn(|| groups.pop_first()).take(MAX_GROUPS_AT_ONCE).collect();
+            has_found_any |= self.find_commits(&mut some, errors).await;
+            some.retain(|_, group| !group.partitions.is_empty());
             while !some.is_empty() {
-                let (mut part, mut rows) = (BTreeMap::new(), 0);
+                let (mut part, mut rows) = (Groups::new(), 0);
                 while rows < MAX_ROWS_AT_ONCE
-                    && let Some((name, known)) = some.pop_first()
+                    && let Some((name, group)) = some.pop_first()
                 {
-                    rows += known.commits.len().max(found.get(&name).map_or(0, BTreeMap::len));
-                    part.insert(name, known);
+                    rows += group.partitions.len();
+                    part.insert(name, group);
                 }
-                self.poll(part, &found, dormancy, errors).await;
+                self.poll(part, errors).await;
             }
         }
         Ok(has_found_any)
     }
 
-    /// The log's ends come before the commits, since a commit that is below the log start then really is.
-    async fn poll(
-        &self,
-        groups: BTreeMap<Name, Known>,
-        found: &Found,
-        dormancy: &mut Dormancy,
-        errors: &mut Vec<Error>,
-    ) {
-        let places = |(name, known): (&Name, &Known)| {
-            let all: BTreeSet<_> =
-                known.commits.keys().chain(found.get(name).into_iter().flat_map(BTreeMap::keys)).collect();
-            (name.clone(), Vec::from_iter(all.into_iter().map(|at| (at.topic.clone(), at.partition))))
-        };
-        let commits: BTreeMap<_, _> = groups.iter().map(places).filter(|(_, places)| !places.is_empty()).collect();
-        let bounds = Vec::from_iter(BTreeSet::from_iter(commits.values().flatten().cloned()));
+    /// The log's ends are asked before the commits, since a commit that is below the log start then really is. For
+    /// stopped groups they are asked again afterwards, since one that is beyond the end then really is.
+    async fn poll(&self, groups: Groups, errors: &mut Vec<Error>) {
+        let bounds = Vec::from_iter(BTreeSet::from_iter(groups.values().flat_map(|it| it.partitions.iter().cloned())));
         let topics: BTreeSet<Name> = bounds.iter().map(|(topic, _)| topic.clone()).collect();
         let ends = self.ask(Questions { topics: topics.clone(), bounds, ..Questions::default() }, errors).await;
-        let activities = dormancy.judge(&self.client, &groups, found, &ends.answers).await;
-        let groups_with_members =
-            groups.into_iter().filter_map(|(name, known)| known.has_members.then_some(name)).collect();
-        (self.deliver)(Message::Polled(Box::new(ends), activities));
-        let stored = self.ask(Questions { topics, commits, ..Questions::default() }, errors).await;
-        (self.deliver)(Message::Polled(Box::new(Poll { groups_with_members, ..stored }), HashMap::new()));
+        let commits = groups.iter().map(|(name, it)| (name.clone(), Vec::from_iter(it.partitions.clone()))).collect();
+        let members = groups.iter().filter(|(_, group)| group.has_members).map(|(name, _)| name.clone()).collect();
+        let stopped = groups.values().filter(|group| !group.has_members).flat_map(|it| it.partitions.iter().cloned());
+        let bounds = Vec::from_iter(BTreeSet::from_iter(stopped));
+        let mut stored = self.ask(Questions { topics, bounds, commits, members, ..Questions::default() }, errors).await;
+        for (name, Group { has_members, .. }) in groups {
+            stored.members.entry(name).or_insert(if has_members { Assigned::Unknown } else { Assigned::NoMembers });
+        }
+        (self.deliver)(Message::Polled(Box::new([ends, stored])));
     }
 
-    async fn ask(&self, questions: Questions, errors: &mut Vec<Error>) -> Poll {
+    async fn ask(&self, questions: Questions, errors: &mut Vec<Error>) -> Answers {
         let questions = Box::new(Questions { path: self.broker.clone(), ..questions });
         let (answers, failures) = probe::ask(self.client.clone(), questions, self.clock).await;
-        let deleted = failures.iter().filter_map(|error| match error {
-            Error::UnknownTopic(name) => Some(name.clone()),
-            _ => None,
-        });
-        let poll = Poll { answers, deleted_topics: deleted.collect(), groups_with_members: HashSet::new() };
         errors.extend(failures);
-        poll
+        // A hub goes by the wall clock, as its journal does.
+        Answers { requested_at: answers.requested_at.shifted(self.clock.jump()), ..answers }
     }
 
-    async fn find_commits(&self, groups: &BTreeMap<Name, Known>, errors: &mut Vec<Error>) -> Found {
+    /// Gives whether there is any.
+    async fn find_commits(&self, groups: &mut Groups, errors: &mut Vec<Error>) -> bool {
         let mut answers = self.client.committed(groups.keys().map(|name| (name.clone(), None)).collect());
-        let mut found = Found::new();
+        let mut has_found_any = false;
         while let Some((name, commits)) = answers.next().await {
             let commits = commits.map_err(|error| errors.push(error)).into_iter().flatten();
-            found.insert(name, commits.filter_map(|(at, commit)| Some((at, commit.ok()??.offset))).collect());
+            let found = commits.filter(|(_, commit)| matches!(commit, Ok(Some(_)))).inspect(|_| has_found_any = true);
+            groups.entry(name).or_default().partitions.extend(found.map(|(at, _)| (at.topic, at.partition)));
         }
-        found
+        has_found_any
     }
 
-    fn known_groups(&self, cluster_id: &Option<Name>) -> BTreeMap<Name, Known> {
-        let mut groups = BTreeMap::<Name, Known>::new();
-        for position in self.views.positions(|position| position.cluster_id == *cluster_id) {
-            let (Some(name), Some(topic), Some(offset)) = (&position.group, &position.topic, position.committed_offset)
-            else {
-                continue;
-            };
-            let known = groups.entry(name.clone()).or_default();
-            known.commits.insert(TopicPartition { topic: topic.clone(), partition: position.partition }, offset);
-            known.active_at = known.active_at.max(position.committed_at).max(position.fetched_at);
-            known.has_had_sidecar |= position.instance.is_some();
-        }
+    fn known_groups(&self, cluster_id: &Option<Name>) -> Groups {
+        let mut groups = Groups::new();
+        self.views.each_position(|position| {
+            let is_wanted = position.cluster_id == *cluster_id && position.committed_offset.is_some();
+            if let Some((name, topic)) = position.group.clone().zip(position.topic.clone()).filter(|_| is_wanted) {
+                groups.entry(name).or_default().partitions.insert((topic, position.partition));
+            }
+        });
         groups
     }
 }

@@ -1,17 +1,18 @@
 //! The sidecars that write to the journal: which of their records are repeats, and who is still there.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::coverage::Instance;
-use crate::engine::Boot;
+use crate::engine::Sidecar;
 use crate::journal::{Content, Entry};
-use crate::model::Name;
 
 /// Past this, the half that has been quiet longest is dropped.
-const MAX_RUNS: usize = 50_000;
+const MAX_BOOTS: usize = 50_000;
 /// The engine reports all their positions at once.
 const MAX_CHANGES_AT_ONCE: usize = 32;
 const MAX_REASONS: usize = 32;
@@ -22,14 +23,15 @@ const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Roster {
-    runs: HashMap<Boot, Run>,
-    changes: HashMap<Boot, bool>,
+    boots: HashMap<u64, Boot>,
+    changed: Vec<Arc<Sidecar>>,
     /// When the journal last could not be read.
     deaf_at: Timestamp,
 }
 
-struct Run {
-    instance: Name,
+/// One process of a sidecar.
+struct Boot {
+    sidecar: Arc<Sidecar>,
     first_heard: Timestamp,
     last_heard: Timestamp,
     patience: Duration,
@@ -48,13 +50,13 @@ enum State {
 }
 
 impl Roster {
-    /// Returns false for a repeat.
-    pub fn hear(&mut self, entry: &Entry, partition: i32, now: Timestamp) -> bool {
-        if self.runs.len() >= MAX_RUNS {
+    /// `None` for a repeat.
+    pub fn hear(&mut self, entry: &Entry, partition: i32, now: Timestamp) -> Option<Arc<Sidecar>> {
+        if self.boots.len() >= MAX_BOOTS {
             self.make_room();
         }
-        let run = self.runs.entry(entry.boot).or_insert_with(|| Run {
-            instance: entry.instance.clone(),
+        let boot = self.boots.entry(entry.boot).or_insert_with(|| Boot {
+            sidecar: Arc::new(Sidecar { boot: entry.boot, instance: entry.instance.clone(), is_present: true.into() }),
             first_heard: now,
             last_heard: now,
             patience: entry.interval.saturating_mul(MISSED_INTERVALS).saturating_add(GRACE),
@@ -62,67 +64,68 @@ impl Roster {
             sequences: BTreeMap::new(),
             blind_spots: BTreeSet::new(),
         });
-        if run.sequences.get(&partition).is_some_and(|last| entry.sequence <= *last) {
-            return false;
+        if boot.sequences.get(&partition).is_some_and(|last| entry.sequence <= *last) {
+            return None;
         }
-        run.sequences.insert(partition, entry.sequence);
-        run.last_heard = now;
+        boot.sequences.insert(partition, entry.sequence);
+        boot.last_heard = now;
         // Its last word may be read before records in other partitions.
-        let state = if entry.is_last || run.state == State::Stopped { State::Stopped } else { State::Running };
-        if std::mem::replace(&mut run.state, state) != state {
-            self.changes.insert(entry.boot, state == State::Running);
-        }
+        let state = if entry.is_last || boot.state == State::Stopped { State::Stopped } else { State::Running };
+        self.changed.extend(boot.enter(state));
         if let Content::Coverage(watch) = &entry.content {
-            let room = MAX_REASONS.saturating_sub(run.blind_spots.len());
-            let new = watch.blind_spots.iter().map(|spot| &spot.reason).filter(|new| !run.blind_spots.contains(*new));
-            run.blind_spots.extend(new.take(room).cloned().collect::<Vec<_>>());
+            let room = MAX_REASONS.saturating_sub(boot.blind_spots.len());
+            let new = watch.blind_spots.iter().map(|spot| &spot.reason).filter(|new| !boot.blind_spots.contains(*new));
+            boot.blind_spots.extend(new.take(room).cloned().collect::<Vec<_>>());
         }
-        true
+        Some(boot.sidecar.clone())
     }
 
     pub fn note_deafness(&mut self, now: Timestamp) {
         self.deaf_at = now;
     }
 
-    pub fn is_present(&self, boot: Boot) -> bool {
-        self.runs.get(&boot).is_some_and(|run| run.state == State::Running)
-    }
-
     /// Who has gone or come back since the last call, or the next few of them.
-    pub fn take_changes(&mut self, now: Timestamp) -> HashMap<Boot, bool> {
-        self.runs.retain(|boot, run| {
-            let silence = now.duration_since(run.last_heard.max(self.deaf_at));
-            if run.state == State::Running && silence.is_positive() && silence.unsigned_abs() > run.patience {
-                run.state = State::Silent;
-                self.changes.insert(*boot, false);
+    pub fn take_changes(&mut self, now: Timestamp) -> Vec<Arc<Sidecar>> {
+        self.boots.retain(|_, boot| {
+            let silence = now.duration_since(boot.last_heard.max(self.deaf_at));
+            if boot.state == State::Running && silence.is_positive() && silence.unsigned_abs() > boot.patience {
+                self.changed.extend(boot.enter(State::Silent));
             }
-            run.state == State::Running || now.duration_since(run.last_heard) < LISTED_FOR
+            boot.state == State::Running || now.duration_since(boot.last_heard) < LISTED_FOR
         });
-        let some = Vec::from_iter(self.changes.keys().copied().take(MAX_CHANGES_AT_ONCE));
-        some.iter().filter_map(|boot| self.changes.remove_entry(boot)).collect()
+        self.changed.drain(..self.changed.len().min(MAX_CHANGES_AT_ONCE)).collect()
     }
 
-    /// By name, each as of its latest run.
+    /// By name, each as of its latest process.
     pub fn instances(&self) -> Vec<Instance> {
-        let mut runs: Vec<&Run> = self.runs.values().collect();
-        runs.sort_by_key(|run| (&run.instance, run.state != State::Running, std::cmp::Reverse(run.last_heard)));
-        runs.dedup_by_key(|run| &run.instance);
-        let listed = runs.into_iter().map(|run| Instance {
-            instance: run.instance.clone(),
-            state: run.state.into(),
-            first_heard: run.first_heard,
-            last_heard: run.last_heard,
-            blind_spots: run.blind_spots.clone(),
+        let mut boots: Vec<&Boot> = self.boots.values().collect();
+        boots.sort_by_key(|boot| {
+            (&boot.sidecar.instance, boot.state != State::Running, std::cmp::Reverse(boot.last_heard))
+        });
+        boots.dedup_by_key(|boot| &boot.sidecar.instance);
+        let listed = boots.into_iter().map(|boot| Instance {
+            instance: boot.sidecar.instance.clone(),
+            state: boot.state.into(),
+            first_heard: boot.first_heard,
+            last_heard: boot.last_heard,
+            blind_spots: boot.blind_spots.clone(),
         });
         listed.collect()
     }
 
     fn make_room(&mut self) {
-        let mut quietest: Vec<_> = self.runs.iter().map(|(boot, run)| (run.last_heard, *boot)).collect();
+        let mut quietest: Vec<_> = self.boots.iter().map(|(id, boot)| (boot.last_heard, *id)).collect();
         quietest.sort_unstable();
-        for (_, boot) in &quietest[..MAX_RUNS / 2] {
-            self.runs.remove(boot);
-            self.changes.insert(*boot, false);
+        for (_, id) in &quietest[..MAX_BOOTS / 2] {
+            self.changed.extend(self.boots.remove(id).and_then(|mut boot| boot.enter(State::Silent)));
         }
+    }
+}
+
+impl Boot {
+    /// Gives its sidecar if that is a change.
+    fn enter(&mut self, state: State) -> Option<Arc<Sidecar>> {
+        self.sidecar.is_present.store(state == State::Running, Relaxed);
+        (std::mem::replace(&mut self.state, state) != state).then(|| self.sidecar.clone())
     }
 }

@@ -1,13 +1,15 @@
 //! Fleets on a virtual clock, whose pods have wrong clocks and whose records reach the journal late.
+//! The pods write as release 0.1.0 did. The simulation has those of today.
 
-mod docket;
 mod order;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
+use serde_json::{Value, json};
 
 use super::*;
-use crate::engine::{Severity, Turn};
+use crate::engine::{Incident, Position, Severity};
+use crate::model::Name;
 
 /// A hub, and all that it has shown.
 struct Fleet {
@@ -22,7 +24,7 @@ struct Fleet {
 struct Pod {
     boot: u64,
     clock_minutes: i64,
-    turn: Turn,
+    turn: Value,
 }
 
 /// A record, and the millisecond at which it was made.
@@ -41,7 +43,7 @@ fn settings() -> Settings {
         },
         Duration::from_secs(86_400),
     );
-    Settings { engine, look_back: day, dormant_after: day, ignore_groups: Vec::new(), poll_groups: Vec::new() }
+    Settings { engine, look_back: day, poll_groups: Vec::new() }
 }
 
 impl Fleet {
@@ -68,11 +70,11 @@ impl Fleet {
     fn wait_until(&mut self, millis: i64) {
         self.hub.advance_to(at(millis));
         self.hub.tick();
-        for event in self.hub.docket.take_events(self.hub.now).into_iter().chain(self.hub.events.drain(..)) {
+        for event in self.hub.events.drain(..) {
             match event {
                 Event::Incident { incident, .. } => _ = self.incidents.insert(incident.id.clone(), incident),
                 Event::IncidentForgotten(id) => _ = self.incidents.remove(&id),
-                Event::Positions(_, mut positions) => self.position = positions.pop(),
+                Event::Position(_, position) => self.position = position.map(|it| *it),
                 _ => {}
             }
         }
@@ -85,53 +87,42 @@ impl Fleet {
 
 impl Pod {
     fn new(boot: u64, clock_minutes: i64) -> Self {
-        Self { boot, clock_minutes, turn: Turn::default() }
+        Self { boot, clock_minutes, turn: Value::Null }
     }
 
     /// With no stored offset, it starts at `or_at`.
     fn start(&mut self, millis: i64, generation: i32, stored: Option<i64>, or_at: i64) -> Made {
         let offset = stored.unwrap_or(or_at);
-        let start = serde_json::json!({"stored": stored, "offset": offset, "is_reset": stored.is_none()});
-        self.turn = Turn {
-            began_at: self.clock(millis),
-            generation: Some(generation),
-            start: serde_json::from_value(start).unwrap(),
-            first_served: Some(offset),
-            records_end: (offset < 1000).then_some(1000),
-            ..Turn::default()
-        };
-        self.checkpoint(millis, true)
+        self.turn = json!({
+            "began_at": self.clock(millis), "generation": generation, "first_served": offset,
+            "start": {"stored": stored, "offset": offset, "is_reset": stored.is_none()},
+            "records_end": (offset < 1000).then_some(1000),
+        });
+        self.checkpoint(millis)
     }
 
     fn commit(&mut self, millis: i64, offset: i64) -> Made {
-        self.turn.commit =
-            serde_json::from_value(serde_json::json!({"offset": offset, "at": self.clock(millis)})).unwrap();
-        self.checkpoint(millis, false)
+        self.turn["commit"] = json!({"offset": offset, "at": self.clock(millis)});
+        self.checkpoint(millis)
     }
 
     fn commit_and_let_go(&mut self, millis: i64, offset: i64) -> Made {
-        self.turn.has_ended = true;
+        self.turn["has_ended"] = true.into();
         self.commit(millis, offset)
     }
 
-    fn checkpoint(&self, millis: i64, are_first: bool) -> Made {
-        let position = Position {
-            cluster_id: Some("cluster".into()),
-            group: Some("billing".into()),
-            topic: Some("orders".into()),
-            assigned: !self.turn.has_ended,
-            log_start_offset: Some(0),
-            high_watermark: Some(1000),
-            turn: Some(Box::new(self.turn.clone())),
-            ..Position::default()
-        };
-        self.record(millis, Content::Positions { are_first, positions: vec![position] })
-    }
-
-    fn record(&self, millis: i64, content: Content) -> Made {
-        let (boot, instance, at) = (self.boot, format!("pod-{}", self.boot).into(), self.clock(millis));
-        let (waited, interval) = (Duration::ZERO, Duration::from_secs(30));
-        (millis, Entry { boot, sequence: 0, waited, interval, is_last: false, instance, at, content })
+    fn checkpoint(&self, millis: i64) -> Made {
+        let position = json!({
+            "cluster_id": "cluster", "group": "billing", "topic": "orders", "partition": 0, "attribution": "confirmed",
+            "candidates": [], "assigned": self.turn["has_ended"] != true, "log_start_offset": 0, "high_watermark": 1000,
+            "turn": self.turn,
+        });
+        let line = json!({
+            "format": 1, "type": "checkpoint", "reason": "progress", "positions": [position], "boot": self.boot,
+            "instance": format!("pod-{}", self.boot), "at": self.clock(millis), "sequence": millis, "waited_ms": 0,
+            "interval_ms": 30_000,
+        });
+        (millis, Entry::parse(line.to_string().as_bytes()).unwrap())
     }
 
     fn clock(&self, millis: i64) -> Timestamp {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Boot, Incident, Position, Turn};
+use super::turn::Turns;
+use crate::engine::{Incident, Position, Run, Stage};
 use crate::history::{Checkpoint, FORMAT, Flaw, Occasion, Record, Watch};
 use crate::model::Name;
 
@@ -16,7 +17,7 @@ const MAX_OFFSET: i64 = i64::MAX / 4;
 /// The fields that are only known as a record is sent.
 #[derive(Serialize)]
 pub struct Envelope {
-    pub boot: Boot,
+    pub boot: u64,
     pub sequence: u64,
     pub waited_ms: u64,
     pub interval_ms: u64,
@@ -35,7 +36,7 @@ pub struct Draft {
 
 #[derive(Debug)]
 pub struct Entry {
-    pub boot: Boot,
+    pub boot: u64,
     pub sequence: u64,
     pub waited: Duration,
     /// The sidecar is heard this often.
@@ -44,12 +45,14 @@ pub struct Entry {
     pub instance: Name,
     /// By the sidecar's clock.
     pub at: Timestamp,
+    /// It was only written because time had passed.
+    pub is_routine: bool,
     pub content: Content,
 }
 
 #[derive(Debug)]
 pub enum Content {
-    Positions { are_first: bool, positions: Vec<Position> },
+    Positions(Vec<Position>),
     Incident(Arc<Incident>),
     Coverage(Watch),
 }
@@ -64,17 +67,26 @@ pub enum Unusable {
 impl Draft {
     /// A checkpoint becomes one for each group, without the positions for which this sidecar does not speak.
     pub fn all_of(record: &Record) -> Vec<Self> {
-        let draft = |key, is_routine| {
-            let mut json = Vec::new();
-            record.write_line(&mut json).ok().map(|()| Self { key, is_routine, json })
-        };
         match record {
-            Record::Checkpoint(checkpoint) => Self::of_checkpoint(checkpoint),
-            Record::Incident { incident, .. } => Vec::from_iter(draft(
-                key(&incident.cluster_id, incident.group.as_ref().unwrap_or(&incident.instance)),
-                false,
-            )),
-            Record::Coverage(watch) => Vec::from_iter(draft(key(&None, &watch.instance), true)),
+            Record::Checkpoint(Checkpoint { at, instance, reason, positions }) => {
+                let is_own = |it: &&Arc<Position>| it.cluster_id.is_some() && it.topic.is_some() && !it.runs.is_empty();
+                let of_group = |same: &[Arc<Position>]| {
+                    let positions = Vec::from_iter(same.iter().filter(is_own).cloned());
+                    let key =
+                        positions.first().and_then(|first| Some(key(&first.cluster_id, first.group.as_ref()?)))?;
+                    let own = Checkpoint { at: *at, instance: instance.clone(), reason: *reason, positions };
+                    Self::of(&Record::Checkpoint(own), key, matches!(reason, Occasion::Interval | Occasion::Snapshot))
+                };
+                positions
+                    .chunk_by(|a, b| (&a.cluster_id, &a.group) == (&b.cluster_id, &b.group))
+                    .filter_map(of_group)
+                    .collect()
+            }
+            Record::Incident { incident, .. } => {
+                let key = key(&incident.cluster_id, incident.group.as_ref().unwrap_or(&incident.instance));
+                Vec::from_iter(Self::of(record, key, false))
+            }
+            Record::Coverage(watch) => Vec::from_iter(Self::of(record, key(&None, &watch.instance), true)),
         }
     }
 
@@ -87,40 +99,9 @@ impl Draft {
         json
     }
 
-    fn of_checkpoint(Checkpoint { at, instance, reason, positions }: &Checkpoint) -> Vec<Self> {
-        #[derive(Serialize)]
-        struct Told<'a> {
-            #[serde(flatten)]
-            position: &'a Position,
-            lag_seconds: Option<f64>,
-            turn: Turn,
-        }
-        #[derive(Serialize)]
-        struct Line<'a> {
-            format: u64,
-            r#type: &'static str,
-            at: &'a Timestamp,
-            instance: &'a Name,
-            reason: &'a Occasion,
-            positions: Vec<Told<'a>>,
-        }
-        let of_group = |same: &[Arc<Position>]| {
-            let named = same.iter().filter(|position| position.cluster_id.is_some() && position.topic.is_some());
-            let told = named.filter_map(|position| {
-                let turn =
-                    Turn { waiting_since_ms: position.waiting_since_millis, ..position.turn.as_deref()?.clone() };
-                Some(Told { position, lag_seconds: position.lag_seconds(*at), turn })
-            });
-            let line = Line { format: FORMAT, r#type: "checkpoint", at, instance, reason, positions: told.collect() };
-            let first = line.positions.first()?.position;
-            let is_routine = matches!(reason, Occasion::Interval | Occasion::Snapshot);
-            Some(Self {
-                key: key(&first.cluster_id, first.group.as_ref()?),
-                is_routine,
-                json: serde_json::to_vec(&line).ok()?,
-            })
-        };
-        positions.chunk_by(|a, b| (&a.cluster_id, &a.group) == (&b.cluster_id, &b.group)).filter_map(of_group).collect()
+    fn of(record: &Record, key: String, is_routine: bool) -> Option<Self> {
+        let mut json = Vec::new();
+        record.write_with_runs(&mut json).ok().map(|()| Self { key, is_routine, json })
     }
 }
 
@@ -135,7 +116,7 @@ impl Entry {
         struct Line {
             format: u64,
             r#type: String,
-            boot: Boot,
+            boot: u64,
             sequence: u64,
             waited_ms: u32,
             interval_ms: u64,
@@ -143,8 +124,7 @@ impl Entry {
             is_last: bool,
             instance: Name,
             at: Timestamp,
-            #[serde(default)]
-            reason: Occasion,
+            reason: Option<Name>,
             positions: Option<Vec<Position>>,
         }
         let json = str::from_utf8(json).map_err(|_| Unusable::Malformed)?;
@@ -155,11 +135,14 @@ impl Entry {
         };
         let line: Line = serde_json::from_str(json).map_err(|_| as_history().err().unwrap_or(Unusable::Malformed))?;
         let content = match line.positions.filter(|_| line.format == FORMAT && line.r#type == "checkpoint") {
-            Some(mut positions) if positions.iter().all(is_plausible) => {
-                for position in &mut positions {
-                    position.waiting_since_millis = position.turn.as_ref().and_then(|turn| turn.waiting_since_ms);
+            Some(mut positions) => {
+                if positions.iter().any(|position| position.runs.is_empty()) {
+                    let turns: Turns = serde_json::from_str(json).map_err(|_| Unusable::Malformed)?;
+                    turns.add_as_runs(&mut positions, line.boot, line.sequence, line.at);
                 }
-                Content::Positions { are_first: line.reason == Occasion::Started, positions }
+                Content::Positions(
+                    Some(positions).filter(|all| all.iter().all(is_plausible)).ok_or(Unusable::Malformed)?,
+                )
             }
             _ => match as_history()? {
                 Record::Incident { incident, .. } => Content::Incident(incident),
@@ -167,17 +150,19 @@ impl Entry {
                 Record::Checkpoint(_) => return Err(Unusable::Malformed),
             },
         };
+        let is_routine = line.r#type == "coverage" || matches!(line.reason.as_deref(), Some("interval" | "snapshot"));
         let Line { boot, sequence, waited_ms, interval_ms, is_last, instance, at, .. } = line;
         let (waited, interval) = (Duration::from_millis(waited_ms.into()), Duration::from_millis(interval_ms));
-        Ok(Self { boot, sequence, waited, interval, is_last, instance, at, content })
+        Ok(Self { boot, sequence, waited, interval, is_last, instance, at, is_routine, content })
     }
 }
 
-/// An application may commit any number, so its commits are only required not to be negative.
+/// An application may commit or ask for any number, so only what the log gave has a limit.
 fn is_plausible(position: &Position) -> bool {
     let Position { log_start_offset, high_watermark, last_stable_offset, delivered_offset, .. } = *position;
-    let in_log = [log_start_offset, high_watermark, last_stable_offset, delivered_offset];
-    let chosen = position.turn.iter().flat_map(|turn| turn.offsets()).chain([position.committed_offset]);
-    in_log.into_iter().flatten().all(|offset| (0..MAX_OFFSET).contains(&offset))
-        && chosen.flatten().all(|offset| offset >= 0)
+    let in_log = [log_start_offset, high_watermark, last_stable_offset, delivered_offset].into_iter().flatten();
+    let served = position.runs.iter().filter(|run| run.stage == Stage::Served);
+    let served = served.flat_map(|run| [run.from, run.sent, run.records_end, run.log.0, run.log.1]);
+    let mut commits = position.runs.iter().filter_map(Run::committed).chain(position.committed_offset);
+    in_log.chain(served).all(|offset| (0..MAX_OFFSET).contains(&offset)) && commits.all(|offset| offset >= 0)
 }

@@ -14,7 +14,6 @@ use super::backlog::{Backlog, MAX_BYTES, Waiting};
 use super::entry::{Draft, Envelope};
 use crate::client::{self, Client, Error, TopicPartition, Writer};
 use crate::coverage::{Coverage, Stage};
-use crate::engine::Boot;
 use crate::history::outlet::{self, Inbox, Outlet};
 use crate::history::{Record, Watch};
 use crate::model::{BlindSpot, Name, Reason};
@@ -32,7 +31,7 @@ pub struct Publisher {
     client: Client,
     instance: Name,
     interval: Duration,
-    boot: Boot,
+    boot: u64,
     coverage: Coverage,
     inbox: Inbox,
     backlog: Backlog,

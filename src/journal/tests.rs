@@ -6,28 +6,26 @@ use jiff::Timestamp;
 use super::backlog::{Backlog, MAX_BYTES};
 use super::entry::{Draft, Envelope};
 use super::{Content, Entry};
-use crate::engine::{Position, Turn};
+use crate::engine::{Position, Run};
 use crate::history::{Occasion, Record};
 
-fn position(group: &str, turn: Option<Turn>) -> Arc<Position> {
+fn position(group: &str, run: Option<Run>) -> Arc<Position> {
     let (cluster_id, group, topic) = (Some("c".into()), Some(group.into()), Some("orders".into()));
-    Arc::new(Position { cluster_id, group, topic, turn: turn.map(Box::new), ..Position::default() })
+    Arc::new(Position { cluster_id, group, topic, runs: Vec::from_iter(run), ..Position::default() })
 }
 
 #[test]
 fn a_checkpoint_is_split_by_group_and_reads_back_as_an_entry_and_as_history() {
-    let turn = Turn { generation: Some(7), ..Turn::default() };
-    let positions = [position("a\"}", Some(turn.clone())), position("b", Some(turn)), position("only probed", None)];
-    let record = Record::checkpoints(Timestamp::UNIX_EPOCH, &"pod".into(), Occasion::Started, &positions).remove(0);
+    let run = Run { generations: (7, 8), ..Run::default() };
+    let positions = [position("a\"}", Some(run.clone())), position("b", Some(run)), position("only probed", None)];
+    let record = Record::checkpoints(Timestamp::UNIX_EPOCH, &"pod".into(), Occasion::Progress, &positions).remove(0);
     let drafts = Draft::all_of(&record);
     assert_eq!(Vec::from_iter(drafts.iter().map(|draft| &*draft.key)), ["c/a\"}", "c/b"]);
 
     let json = drafts[0].seal(&Envelope { boot: 5, sequence: 6, waited_ms: 1500, interval_ms: 30_000, is_last: false });
     let Entry { boot, sequence, waited, content, .. } = Entry::parse(&json).unwrap();
     assert_eq!((boot, sequence, waited), (5, 6, Duration::from_millis(1500)));
-    assert!(
-        matches!(content, Content::Positions { are_first: true, positions: read } if read == [(*positions[0]).clone()])
-    );
+    assert!(matches!(content, Content::Positions(read) if read == [(*positions[0]).clone()]));
     assert!(matches!(Record::parse(str::from_utf8(&json).unwrap()), Ok(Some(Record::Checkpoint(_)))));
 }
 

@@ -1,77 +1,82 @@
 //! Time as the inner layers get it: handed in, never read from a clock.
 
-use std::num::NonZeroU64;
+use std::num::NonZeroI64;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
-/// A moment on two clocks. Order and durations use the monotonic one, so a wall clock that jumps
-/// changes only what is displayed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time {
-    /// Counted from 1, so that the ledger's many optional times take no more room.
-    monotonic_nanos: NonZeroU64,
-    unix_millis: i64,
-}
+/// A moment, in microseconds. It reads as the wall clock did when the process began, and runs on steadily from
+/// there, so a wall clock that jumps changes no order and no duration. See [`Clock::jump`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Timestamp", into = "Timestamp")]
+pub struct Time(NonZeroI64);
 
 impl Default for Time {
     fn default() -> Self {
-        Self::new(0, 0)
+        Self::of_micros(0)
     }
 }
 
 impl Time {
-    fn new(nanos: u64, unix_millis: i64) -> Self {
-        Self { monotonic_nanos: NonZeroU64::MIN.saturating_add(nanos), unix_millis }
-    }
-
-    /// A moment before this process began: later than the default, and earlier than any that a clock gives.
-    pub fn remembered(wall: Timestamp) -> Self {
-        Self::new(1, wall.as_millisecond())
-    }
-
-    /// A moment on a hub's clock, which is the journal's and begins before the process did.
-    pub fn at(wall: Timestamp) -> Self {
-        let unix_millis = wall.as_millisecond();
-        Self::new(u64::try_from(unix_millis).unwrap_or(0).saturating_mul(1_000_000), unix_millis)
+    /// Never zero, so that an optional time takes no more room.
+    fn of_micros(micros: i64) -> Self {
+        Self(NonZeroI64::new(micros.clamp(1, Timestamp::MAX.as_microsecond())).unwrap_or(NonZeroI64::MAX))
     }
 
     pub fn since(self, earlier: Time) -> Duration {
-        Duration::from_nanos(self.monotonic_nanos.get().saturating_sub(earlier.monotonic_nanos.get()))
+        Duration::from_micros((self.0.get() - earlier.0.get()).max(0).unsigned_abs())
     }
 
+    pub fn shifted(self, by: SignedDuration) -> Self {
+        Self::of_micros((i128::from(self.0.get()) + by.as_micros()).clamp(0, i64::MAX.into()) as i64)
+    }
+
+    /// To the millisecond, like every time that is shown.
     pub fn wall(self) -> Timestamp {
-        Timestamp::from_millisecond(self.unix_millis).unwrap_or_default()
+        Timestamp::from_millisecond(self.0.get() / 1000).unwrap_or_default()
     }
 }
 
-#[cfg(any(test, fuzzing))]
+impl From<Timestamp> for Time {
+    fn from(wall: Timestamp) -> Self {
+        Self::of_micros(wall.as_microsecond())
+    }
+}
+
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        Self::from_microsecond(time.0.get()).unwrap_or_default()
+    }
+}
+
 impl std::ops::Add<Duration> for Time {
     type Output = Time;
 
     fn add(self, later: Duration) -> Time {
-        Time {
-            monotonic_nanos: self.monotonic_nanos.saturating_add(later.as_nanos() as u64),
-            unix_millis: self.unix_millis + later.as_millis() as i64,
-        }
+        self.shifted(later.try_into().unwrap_or(SignedDuration::MAX))
     }
 }
 
-/// The source of [`Time`]. Only times from copies of one clock compare.
+/// The source of [`Time`].
 #[derive(Clone, Copy)]
-pub struct Clock(Instant);
+pub struct Clock(Instant, Time);
 
 impl Clock {
     pub fn start() -> Self {
-        Self(Instant::now())
+        Self(Instant::now(), Timestamp::now().into())
     }
 
-    /// To the millisecond, like every other time that is shown.
     pub fn wall() -> Timestamp {
-        Self::start().now().wall()
+        Self::start().1.wall()
     }
 
     pub fn now(self) -> Time {
-        Time::new(self.0.elapsed().as_nanos() as u64, Timestamp::now().as_millisecond())
+        self.1 + self.0.elapsed()
+    }
+
+    /// How far the wall clock has been set since this one started.
+    pub fn jump(self) -> SignedDuration {
+        Timestamp::now().duration_since(self.now().into())
     }
 }

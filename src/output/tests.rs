@@ -4,17 +4,16 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 
 use super::{Views, metrics};
 use crate::coverage::Coverage;
-use crate::engine::{Counter, Labels, PartitionKey};
+use crate::engine::{Counter, Labels, PositionKey};
 use crate::history::tests::position;
 use crate::model::Reason;
 
 #[test]
 fn gauges_end_at_their_limit_and_the_scrape_says_so() {
     let (views, coverage) = (Views::default(), Coverage::new());
-    views.set_positions(
-        PartitionKey::default(),
-        (0..125_001).map(|partition| position(partition, 7, 0).into()).collect(),
-    );
+    for partition in 0..125_001 {
+        views.set_position(PositionKey::of_group(&partition.to_string()), Some(position(partition, 7, 0).into()));
+    }
     let text = metrics::render(&PrometheusBuilder::new().build_recorder().handle(), &views, &coverage).into_text();
     assert_eq!(text.matches("offsetwatch_committed_offset{").count(), 125_000);
     assert!(text.contains("offsetwatch_unobserved_total{reason=\"limit\"} 1\n"));

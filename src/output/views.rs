@@ -4,18 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dashmap::DashMap;
-use jiff::Timestamp;
 
-use crate::engine::{Counter, Evidence, Incident, Labels, PartitionKey, Position, State};
+use crate::engine::{Counter, Incident, Input, Labels, Position, PositionKey};
 use crate::model::{BlindSpot, Name, Reason};
 
 const MAX_COUNTERS: usize = 50_000;
 
-type OnPartition = Arc<[Arc<Position>]>;
-
 #[derive(Default)]
 pub struct Views {
-    positions: DashMap<PartitionKey, OnPartition>,
+    positions: DashMap<PositionKey, Arc<Position>>,
     incidents: DashMap<Name, Arc<Incident>>,
     /// Each with the time at which it last rose.
     counters: DashMap<(Labels, Counter), (u64, Instant)>,
@@ -23,11 +20,11 @@ pub struct Views {
 }
 
 impl Views {
-    /// Returns those that they replace.
-    pub fn set_positions(&self, key: PartitionKey, positions: OnPartition) -> Option<OnPartition> {
-        match positions.is_empty() {
-            true => self.positions.remove(&key).map(|(_, before)| before),
-            false => self.positions.insert(key, positions),
+    /// Returns the one that it replaces.
+    pub fn set_position(&self, key: PositionKey, position: Option<Arc<Position>>) -> Option<Arc<Position>> {
+        match position {
+            Some(position) => self.positions.insert(key, position),
+            None => self.positions.remove(&key).map(|(_, before)| before),
         }
     }
 
@@ -66,24 +63,17 @@ impl Views {
         ))
     }
 
-    /// Drops all positions and resolves all open incidents, which it returns.
-    pub(super) fn abandon(&self, at: Timestamp) -> Vec<Arc<Incident>> {
+    /// All that an engine has shown, for the one that takes its place and will file it anew.
+    pub fn hand_over(&self) -> Input {
+        let positions = self.positions.iter().map(|position| Position::clone(&position)).collect();
         self.positions.clear();
         self.coordinators.clear();
-        let open = self.incidents.iter_mut().filter(|incident| incident.state == State::Open);
-        open.map(|mut entry| {
-            let incident = Arc::make_mut(&mut entry);
-            incident.state = State::Resolved;
-            incident.evidence.push(Evidence { at, what: "offsetwatch failed and stopped following this.".to_owned() });
-            entry.clone()
-        })
-        .collect()
+        Input::remembered(positions, self.incidents.iter().map(|incident| Incident::clone(&incident)).collect())
     }
 
     /// Those that match, by cluster, group, topic and partition.
     pub fn positions(&self, is_match: impl Fn(&Position) -> bool) -> Vec<Arc<Position>> {
-        let mut positions = Vec::new();
-        self.positions.iter().for_each(|some| positions.extend(some.iter().filter(|p| is_match(p)).cloned()));
+        let mut positions = Vec::from_iter(self.positions.iter().filter(|it| is_match(it)).map(|it| it.clone()));
         fn order(p: &Position) -> impl Ord {
             (&p.cluster_id, p.group.is_none(), &p.group, &p.topic, p.partition, &p.client_id)
         }
@@ -93,7 +83,7 @@ impl Views {
 
     /// In no order, and without copying. `visit` must be quick, since the engine may be waiting to write.
     pub fn each_position(&self, mut visit: impl FnMut(&Position)) {
-        self.positions.iter().for_each(|positions| positions.iter().for_each(|position| visit(position)));
+        self.positions.iter().for_each(|position| visit(&position));
     }
 
     /// The most pressing first.

@@ -1,19 +1,27 @@
 //! One round of the probe's questions, each kind in one request to each broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 
-use crate::client::{Bounds, Client, Commit, Error, TopicPartition};
+use crate::client::{Bounds, Client, Commit, Error, Membership, TopicPartition};
 use crate::conversation::{Listed, ListedAs};
-use crate::engine::{Answers, Questions};
+use crate::engine::{Answers, Assigned, Questions};
 use crate::model::{Clock, Committed, Name, Row, Topic, TopicRef};
+
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// Gives all that it could learn, and why it could not learn the rest.
 pub async fn ask(client: Client, questions: Box<Questions>, clock: Clock) -> (Answers, Vec<Error>) {
-    let Questions { path, topics, bounds, commits, .. } = *questions;
+    let Questions { path, mut topics, bounds, commits, members, .. } = *questions;
     let mut answers = Answers { path, requested_at: clock.now(), ..Answers::default() };
     let mut errors = Vec::new();
+    // These two only make a verdict sharper, so what cannot be learned of them is no error.
+    let is_offsets_topic_read = commits.is_empty() || !topics.insert(OFFSETS_TOPIC.into());
+    let mut memberships = client.memberships(Vec::from_iter(members));
+    while let Some((group, membership)) = memberships.next().await {
+        answers.members.extend(membership.map(|membership| (group, assigned(membership))));
+    }
     // Offsets first: one that went with its topic then meets a topic that is unknown, or has a new id.
     let commits = stored_offsets(&client, commits, &mut errors).await;
     let metadata = match client.metadata(&Vec::from_iter(topics)).await {
@@ -22,8 +30,11 @@ pub async fn ask(client: Client, questions: Box<Questions>, clock: Clock) -> (An
     };
     let exists =
         |at: &TopicPartition| metadata.topic(&at.topic).is_ok_and(|topic| topic.partitions.contains_key(&at.partition));
-    for (name, topic) in &metadata.topics {
+    let coordinators = metadata.topic(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.partitions.values());
+    answers.coordinator_epochs = coordinators.map(|partition| partition.leader_epoch).collect();
+    for (name, topic) in metadata.topics.iter().filter(|(name, _)| is_offsets_topic_read || &***name != OFFSETS_TOPIC) {
         match topic {
+            Err(Error::UnknownTopic(_)) => answers.deleted_topics.push(name.clone()),
             Ok(topic) => answers.topics.extend(topic.id.map(|id| Topic {
                 name: name.clone(),
                 id,
@@ -44,6 +55,18 @@ pub async fn ask(client: Client, questions: Box<Questions>, clock: Clock) -> (An
         }
     }
     (Answers { cluster_id: metadata.cluster_id, ..answers }, errors)
+}
+
+fn assigned(membership: Membership) -> Assigned {
+    match membership {
+        Membership::Empty => Assigned::NoMembers,
+        Membership::Active { .. } => Assigned::Unknown,
+        Membership::Members(members) => {
+            let topics: Option<Vec<_>> = members.into_iter().map(|member| member.topics).collect();
+            let topics = topics.map(|each| BTreeSet::from_iter(each.into_iter().flatten()));
+            topics.filter(|topics| !topics.is_empty()).map_or(Assigned::Unknown, Assigned::Topics)
+        }
+    }
 }
 
 type Stored = Vec<(TopicPartition, Option<Commit>)>;

@@ -11,8 +11,9 @@ use super::gateway::Rewriter;
 use super::pump::{Sender, Tap};
 use crate::conversation::{Conversation, Listener, Observation};
 use crate::coverage::Lapse;
-use crate::engine::{Input, Source};
+use crate::engine::Source;
 use crate::model::{BlindSpot, HostPort, Name, Reason, Time};
+use crate::queue::Gap;
 
 pub struct Taps<'a> {
     shared: &'a Shared,
@@ -23,6 +24,7 @@ pub struct Taps<'a> {
     stranded: Vec<u8>,
     /// Once the connection cannot be read, it is a blind spot for as long as it is open.
     unread: Option<Lapse>,
+    gap: Gap,
 }
 
 /// Passes on what the conversation finds in one piece of traffic.
@@ -31,26 +33,38 @@ struct Reporter<'a> {
     source: &'a Arc<Source>,
     now: Time,
     latest_spot: Option<BlindSpot>,
+    gap: &'a mut Gap,
 }
 
 impl<'a> Taps<'a> {
     pub fn new(shared: &'a Shared, source: Source, rewriter: Option<Rewriter>) -> Self {
         let conversation = shared.observe.then(Conversation::default);
-        Self { shared, source: Arc::new(source), conversation, rewriter, stranded: Vec::new(), unread: None }
+        Self {
+            shared,
+            source: Arc::new(source),
+            conversation,
+            rewriter,
+            stranded: Vec::new(),
+            unread: None,
+            gap: Gap::None,
+        }
     }
 
     fn observe(&mut self, look: impl FnOnce(&mut Conversation, &mut Reporter)) {
         let Some(conversation) = &mut self.conversation else { return };
-        let mut reporter =
-            Reporter { shared: self.shared, source: &self.source, now: self.shared.clock.now(), latest_spot: None };
+        let mut reporter = Reporter {
+            shared: self.shared,
+            source: &self.source,
+            now: self.shared.clock.now(),
+            latest_spot: None,
+            gap: &mut self.gap,
+        };
         if catch_unwind(AssertUnwindSafe(|| look(conversation, &mut reporter))).is_err() {
             self.conversation = None;
             reporter.blind(BlindSpot::new(
                 Reason::Panic,
                 "a decoder failed, and its connection is only forwarded; this is a bug",
             ));
-            // Its commits and fetches go on unseen, so nothing may be concluded from their absence.
-            self.shared.queue.send(reporter.now, Input::Gap { is_routine: false });
             reporter.observed(&None, Observation::Closed { by_client: false });
         }
         if let Some(spot) = reporter.latest_spot
@@ -126,8 +140,7 @@ impl Drop for Taps<'_> {
 
 impl Listener for Reporter<'_> {
     fn observed(&mut self, client_id: &Option<Name>, observation: Observation) {
-        let input = Input::Observed { source: self.source.clone(), client_id: client_id.clone(), observation };
-        self.shared.queue.send(self.now, input);
+        self.shared.queue.observe(self.now, self.source, client_id, observation, self.gap);
     }
 
     fn brokers_named(&mut self, brokers: Vec<HostPort>, are_all: bool) {
@@ -135,6 +148,10 @@ impl Listener for Reporter<'_> {
     }
 
     fn blind(&mut self, spot: BlindSpot) {
+        // A commit or a fetch may have gone unseen, so nothing may be concluded from its absence.
+        if matches!(spot.reason, Reason::Panic | Reason::Malformed | Reason::UnknownVersion | Reason::Limit) {
+            self.shared.queue.announce(self.now, self.source, &None, Gap::Anything, self.gap);
+        }
         self.shared.coverage.report(self.latest_spot.insert(spot).clone());
     }
 
@@ -151,6 +168,7 @@ mod tests {
     use super::*;
     use crate::config::{self, Override};
     use crate::coverage::Coverage;
+    use crate::engine::Input;
     use crate::model::Clock;
     use crate::proxy::{AddressBook, Proxy};
     use crate::queue::{self, Receiver};
@@ -183,7 +201,7 @@ mod tests {
 
         let told: Vec<_> = std::iter::from_fn(|| queue.next().ok()).map(|(_, input)| input).collect();
         assert!(matches!(&told[..], [
-            Input::Gap { is_routine: false },
+            Input::Gap { is_routine: false, .. },
             Input::Observed { observation: Observation::Closed { by_client: false }, .. },
             Input::Observed { observation: Observation::Metadata { .. }, source, .. },
             Input::SameCluster { .. },

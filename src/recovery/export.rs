@@ -79,6 +79,8 @@ impl Collector {
                 checkpoint.positions.retain(|position| self.concerns(&position.group, &position.cluster_id));
                 self.now.add(Record::Checkpoint(checkpoint.clone()));
                 checkpoint.positions.retain(|position| position.committed_offset.is_some_and(|offset| offset >= 0));
+                // A commit that was found already made is dated by when it was found.
+                checkpoint.positions.iter_mut().for_each(|it| Arc::make_mut(it).committed_at = it.committed_by());
                 let times = checkpoint.positions.iter().filter_map(|position| position.committed_at);
                 self.first_commit = times.chain(self.first_commit).min();
                 checkpoint.positions.retain(|position| self.moment.includes(position.committed_at));

@@ -27,6 +27,7 @@ pub struct Group {
     pub lag: Option<i64>,
     pub lag_seconds: Option<f64>,
     pub committed_at: Option<Timestamp>,
+    pub committed_before: Option<Timestamp>,
     pub open_incidents: Vec<OpenIncident>,
     pub positions: Vec<PositionAt>,
 }
@@ -75,6 +76,7 @@ pub fn gather(positions: impl Iterator<Item = PositionAt>, incidents: &[Arc<Inci
             lag: each().filter_map(|position| position.lag).reduce(i64::saturating_add),
             lag_seconds: positions.iter().filter_map(|shown| shown.lag_seconds).reduce(f64::max),
             committed_at: each().filter_map(|position| position.committed_at).max(),
+            committed_before: each().filter_map(|position| position.committed_before).max(),
             open_incidents: incidents.iter().map(open).collect(),
             positions,
         }
@@ -92,7 +94,7 @@ pub fn overview(groups: &[Group], width: Option<u16>) -> String {
         column("ASSIGNED", Number, 0, |g: &Group| format!("{}/{}", g.assigned, g.partitions)),
         column("LAG", Number, 0, |g: &Group| or_unknown(g.lag) + if g.is_lag_partial() { "+" } else { "" }),
         column("LAG-TIME", Number, 2, |g: &Group| lag_time(g.lag_seconds)),
-        column("COMMIT-AGE", Number, 1, |g: &Group| or_unknown(g.committed_at.map(age))),
+        column("COMMIT-AGE", Number, 1, |g: &Group| commit_age(g.committed_at, g.committed_before)),
         column("INCIDENTS", Word, 0, |g: &Group| match g.open_incidents.first() {
             Some(worst) => {
                 let count = g.open_incidents.iter().filter(|open| open.severity == worst.severity).count();
@@ -121,7 +123,9 @@ pub fn describe(group: &Group, width: Option<u16>) -> String {
         column("LAG-TIME", Number, 5, |row: &PositionAt| lag_time(row.lag_seconds)),
         column("LOG-START", Number, 6, |row: &PositionAt| or_unknown(row.position.log_start_offset)),
         column("FETCHING", Number, 8, |row: &PositionAt| or_unknown(row.position.fetch_offset)),
-        column("COMMIT-AGE", Number, 4, |row: &PositionAt| or_unknown(row.position.committed_at.map(age))),
+        column("COMMIT-AGE", Number, 4, |row: &PositionAt| {
+            commit_age(row.position.committed_at, row.position.committed_before)
+        }),
         column("ASSIGNED", Word, 3, |row: &PositionAt| if row.position.assigned { "yes" } else { "no" }.to_owned()),
         column("CLIENT-ID", Text, 7, |row: &PositionAt| or_unknown(row.position.client_id.as_ref())),
         column("INCIDENT", Word, 1, |row: &PositionAt| {
@@ -132,13 +136,25 @@ pub fn describe(group: &Group, width: Option<u16>) -> String {
 }
 
 impl Group {
+    /// A sidecar has only its own pod's partitions.
     pub fn is_lag_partial(&self) -> bool {
-        self.lag.is_some() && self.positions.iter().any(|shown| shown.position.lag.is_none())
+        let mut missing = BTreeMap::new();
+        for position in self.positions.iter().map(|shown| &shown.position) {
+            let missing = missing.entry(&position.topic).or_insert(position.partition_count.unwrap_or(0));
+            *missing = missing.saturating_sub(1);
+        }
+        let is_unknown = |shown: &PositionAt| shown.position.lag.is_none();
+        self.lag.is_some() && (missing.values().any(|count| *count > 0) || self.positions.iter().any(is_unknown))
     }
 
     pub fn cluster(&self) -> String {
         or_unknown(self.cluster_id.as_ref())
     }
+}
+
+/// Of a commit that was already there when it was first seen, only the least age is known.
+fn commit_age(at: Option<Timestamp>, before: Option<Timestamp>) -> String {
+    or_unknown(at.map(age).or(before.map(|before| format!(">{}", age(before)))))
 }
 
 pub fn lag_time(seconds: Option<f64>) -> String {

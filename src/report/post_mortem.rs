@@ -7,8 +7,8 @@ use super::damage::{harms, totals};
 use super::event::fold;
 use super::incidents::{facts, tally};
 use super::words::count;
-use super::{place, reader, watched};
-use crate::engine::Incident;
+use super::{place, reader, topic, watched};
+use crate::engine::{Incident, Position, Status};
 use crate::history::{Latest, Source};
 use crate::model::Printable;
 
@@ -29,7 +29,7 @@ pub fn write(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> S
         let more = count(incidents.len() - MAX_STORIES, "more incident");
         blocks.push(format!("`offsetwatch incidents ID` has the timelines of {more}."));
     }
-    blocks.extend(coverage(latest, source));
+    blocks.extend(coverage(incidents, latest, source));
     blocks.join("\n\n") + "\n"
 }
 
@@ -67,16 +67,33 @@ fn story(incident: &Incident) -> Vec<String> {
     blocks
 }
 
-fn coverage(latest: &Latest, source: &Source) -> Vec<String> {
+fn coverage(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> Vec<String> {
     let mut blocks = vec!["## Coverage".to_owned(), text(&watched::summary(latest, source))];
+    let groups = std::collections::HashSet::<_>::from_iter(incidents.iter().map(|incident| &incident.group));
+    let is_concerned = |position: &&Position| groups.is_empty() || groups.contains(&position.group);
+    let unwatched =
+        Vec::from_iter(latest.positions().map(|sighted| &*sighted.position).filter(is_concerned).flat_map(|it| {
+            let (reader, place) =
+                (reader(&it.group, &it.client_id), format!("{}/{}", topic(&it.topic, it.topic_id), it.partition));
+            let spans = it.ranges.iter().filter(|span| span.status == Status::Unwatched);
+            spans.map(move |span| [reader.clone(), place.clone(), format!("{} to {}", span.from, span.to)])
+        }));
     blocks.push(match watched::gaps(latest, source) {
         None => "A log does not show when offsetwatch was not running, nor which lines were not kept.".to_owned(),
-        Some(gaps) if gaps.is_empty() => "No gap is known within that time.".to_owned(),
+        Some(gaps) if gaps.is_empty() && unwatched.is_empty() => "No gap is known within that time.".to_owned(),
+        Some(gaps) if gaps.is_empty() => "offsetwatch was running throughout that time.".to_owned(),
         Some(gaps) => {
             let rows = gaps.iter().map(|(from, to)| [format!("{from:.0}"), format!("{to:.0}")]);
             table(["not watching from", "until"], rows)
         }
     });
+    if !unwatched.is_empty() {
+        let ranges = count(unwatched.len(), "range");
+        blocks.push(format!(
+            "Groups passed {ranges} of offsets where offsetwatch could not see, so those are not vouched for."
+        ));
+        blocks.push(table(["group", "partition", "unwatched"], unwatched.into_iter().take(MAX_STORIES)));
+    }
     let spots = latest.watches().flat_map(|watch| {
         watch.blind_spots.iter().map(|spot| {
             let when = format!("{:.0} to {:.0}", spot.first_seen, spot.last_seen);

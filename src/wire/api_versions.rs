@@ -1,4 +1,4 @@
-//! The ApiVersions reply, versions 0 to 5.
+//! ApiVersions, versions 0 to 5.
 //!
 //! Traps: its header never has tags. A request that is too new gets an error in a version 0 body.
 
@@ -17,6 +17,16 @@ pub static API: Api =
 pub fn newest_readable(key: i16) -> Option<i16> {
     let api = Observed::find(key).map(|observed| observed.api).or(Carrier::find(key).map(|carrier| carrier.api));
     api.or((key == sasl::HANDSHAKE.key).then_some(&sasl::HANDSHAKE)).map(|api| *api.versions.end())
+}
+
+#[derive(Debug, Default)]
+pub struct Request {
+    /// The client library's name for itself.
+    pub software: crate::model::Name,
+}
+
+impl Message for Request {
+    const LAYOUT: Layout<Self> = &[since(3, text(|m, name| m.software = name)), stop()];
 }
 
 #[derive(Debug, Default)]

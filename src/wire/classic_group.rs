@@ -46,6 +46,8 @@ pub struct JoinReply {
     pub generation: i32,
     pub assignor: Name,
     pub member: Name,
+    /// Only the group's leader is told of them.
+    pub members: u16,
 }
 
 impl Message for JoinReply {
@@ -58,6 +60,13 @@ impl Message for JoinReply {
         skip_text(),       // leader
         since(9, skip(1)), // skip assignment
         text(|m, member| m.member = member),
+        array(&[
+            mark(|m, _| m.members = m.members.saturating_add(1)),
+            skip_text(),           // member id
+            since(5, skip_text()), // group instance id
+            skip_bytes(),          // subscription
+            tags(),
+        ]),
         stop(),
     ];
 }
@@ -66,13 +75,14 @@ impl Message for JoinReply {
 #[derive(Debug, Default)]
 pub struct MemberRequest {
     pub group: Name,
+    pub generation: i32,
     pub member: Name,
 }
 
 impl Message for MemberRequest {
     const LAYOUT: Layout<Self> = &[
         text(|m, group| m.group = group),
-        skip(4), // generation
+        int32(|m, generation| m.generation = generation),
         text(|m, member| m.member = member),
         stop(),
     ];
@@ -97,15 +107,19 @@ impl Message for SyncReply {
 }
 
 impl SyncReply {
-    /// Reads the assignment as a consumer's.
     pub fn partitions(&self) -> Result<Vec<Row>, Fault> {
-        if self.assignment.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut walker = Walker::<Assignment>::headless(0, self.assignment.len());
-        walker.feed(&mut self.assignment.as_slice());
-        walker.finish().map(|(assignment, _)| assignment.0.rows)
+        assigned_partitions(&self.assignment)
     }
+}
+
+/// Reads an assignment as a consumer's.
+pub fn assigned_partitions(mut assignment: &[u8]) -> Result<Vec<Row>, Fault> {
+    if assignment.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut walker = Walker::<Assignment>::headless(0, assignment.len());
+    walker.feed(&mut assignment);
+    walker.finish().map(|(assignment, _)| assignment.0.rows)
 }
 
 #[derive(Default)]

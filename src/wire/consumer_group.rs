@@ -22,6 +22,8 @@ pub struct Request {
     pub group: Name,
     pub member: Name,
     pub epoch: i32,
+    /// Negative if it is unchanged.
+    pub rebalance_timeout_millis: i32,
     pub owned: Option<Partitions>,
 }
 
@@ -30,9 +32,9 @@ impl Message for Request {
         text(|m, group| m.group = group),
         text(|m, member| m.member = member),
         int32(|m, epoch| m.epoch = epoch),
-        skip_text(),           // instance id
-        skip_text(),           // rack
-        skip(4),               // rebalance timeout
+        skip_text(), // instance id
+        skip_text(), // rack
+        int32(|m, millis| m.rebalance_timeout_millis = millis),
         array(&[skip_text()]), // subscribed topics
         since(1, skip_text()), // subscribed pattern
         skip_text(),           // assignor
@@ -52,6 +54,7 @@ impl Message for Request {
 pub struct Reply {
     pub error: ErrorCode,
     pub member: Option<Name>,
+    pub epoch: i32,
     pub heartbeat_interval_millis: i32,
     pub assigned: Option<Partitions>,
 }
@@ -62,7 +65,7 @@ impl Message for Reply {
         int16(|m, code| m.error = ErrorCode(code)),
         skip_text(), // error message
         text(|m, member| m.member = Some(member)),
-        skip(4), // epoch
+        int32(|m, epoch| m.epoch = epoch),
         int32(|m, millis| m.heartbeat_interval_millis = millis),
         optional(
             |m| m.assigned = Some(Partitions::default()),

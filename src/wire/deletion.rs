@@ -1,4 +1,5 @@
-//! The two ways in which a tool removes stored offsets: DeleteGroups, versions 0 to 3, and OffsetDelete, 0.
+//! How a client removes stored offsets or records: DeleteGroups, versions 0 to 3, OffsetDelete, 0, and
+//! DeleteRecords, 0 to 2.
 
 use kafka_protocol::messages::ApiKey;
 
@@ -11,9 +12,11 @@ pub static GROUPS: Api =
     Api { key: ApiKey::DeleteGroups as i16, name: "DeleteGroups", versions: 0..=3, flexible_since: 2 };
 pub static OFFSETS: Api =
     Api { key: ApiKey::OffsetDelete as i16, name: "OffsetDelete", versions: 0..=0, flexible_since: NEVER };
+pub static RECORDS: Api =
+    Api { key: ApiKey::DeleteRecords as i16, name: "DeleteRecords", versions: 0..=2, flexible_since: 2 };
 
-/// The reply says everything.
-pub use super::metadata::Request as GroupsRequest;
+/// The replies say everything.
+pub use super::metadata::{Request as GroupsRequest, Request as RecordsRequest};
 
 #[derive(Debug, Default)]
 pub struct GroupsReply {
@@ -59,5 +62,28 @@ impl Message for OffsetsReply {
                 int16(|m, code| *m.errors.current() = ErrorCode(code)),
             ]),
         ]),
+    ];
+}
+
+#[derive(Debug, Default)]
+pub struct RecordsReply {
+    /// Each log's new start.
+    pub starts: Partitions<(i64, ErrorCode)>,
+}
+
+impl Message for RecordsReply {
+    const LAYOUT: Layout<Self> = &[
+        skip(4), // throttle time
+        array(&[
+            topic(NEVER, |m, topic| m.starts.topic(topic)),
+            array(&[
+                int32(|m, partition| m.starts.begin(partition)),
+                int64(|m, offset| m.starts.current().0 = offset),
+                int16(|m, code| m.starts.current().1 = ErrorCode(code)),
+                tags(),
+            ]),
+            tags(),
+        ]),
+        tags(),
     ];
 }

@@ -19,6 +19,8 @@ pub struct Request {
     /// Negative, or absent in version 0, when the sender is no member of the group.
     pub generation: Option<i32>,
     pub member: Name,
+    /// After how long the offsets are to expire, if that is not left to the broker.
+    pub retention_millis: Option<u64>,
     pub offsets: Partitions<Committed>,
 }
 
@@ -27,8 +29,8 @@ impl Message for Request {
         text(|m, group| m.group = group),
         since(1, int32(|m, generation| m.generation = Some(generation))),
         since(1, text(|m, member| m.member = member)),
-        since(7, skip_text()),       // group instance id
-        since(2, until(4, skip(8))), // retention time
+        since(7, skip_text()), // group instance id
+        since(2, until(4, int64(|m, millis| m.retention_millis = millis.try_into().ok()))),
         array(&[
             topic(10, |m, topic| m.offsets.topic(topic)),
             array(&[

@@ -69,6 +69,7 @@ impl Message for Request {
 #[derive(Debug, Default)]
 pub struct Reply {
     pub error: ErrorCode,
+    pub epoch: i32,
     pub heartbeat_interval_millis: i32,
     /// Subtopologies with their partitions, or `None` if unchanged.
     pub active_tasks: Option<Vec<(Name, Vec<i32>)>>,
@@ -80,7 +81,7 @@ impl Message for Reply {
         int16(|m, code| m.error = ErrorCode(code)),
         skip_text(), // error message
         skip_text(), // member id
-        skip(4),     // epoch
+        int32(|m, epoch| m.epoch = epoch),
         int32(|m, millis| m.heartbeat_interval_millis = millis),
         until(0, skip(4)),                      // acceptable recovery lag
         skip(4),                                // task offset interval

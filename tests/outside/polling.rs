@@ -1,6 +1,5 @@
 //! A hub with no proxy at all.
 
-use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::support::guarded::GUARDED;
@@ -72,38 +71,37 @@ fn the_state_folder_is_a_backup_that_finds_what_was_lost_while_the_hub_was_down(
     group_at(&prefix, "audit", &topic, 200);
 
     let mut hub = hub(&prefix, &format!("--state-dir {state}"));
-    let lost = json!({"kind": "offset_lost", "cause": "missing", "severity": "critical", "group": group, "offset": 600, "found_by": "polling"});
+    let lost = json!({"kind": "offset_lost", "cause": "missing", "severity": "warning", "group": group, "offset": 600, "found_by": "polling"});
     let loss = hub.await_incident(lost.clone());
-    let regress =
-        hub.await_incident(json!({"cause": "regressed", "group": rewound, "damage": damage(&[("at_risk", 200..900)])}));
+    let rewind = hub.await_incident(json!({
+        "kind": "commit_rewind", "severity": "info", "group": rewound, "damage": damage(&[("at_risk", 200..900)]),
+    }));
     state.await_written(lost);
     hub.kill_and_restart();
-    hub.assert_only_alarms(&[&loss, &regress]);
+    hub.assert_only_alarms(&[&loss]);
     let export = format!("export --before-incident {} --url http://{}", loss["id"].as_str().unwrap(), hub.admin);
     Outcome::of(&export).expect(0, &[&format!("{group},{topic},0,600")]);
 
-    // Putting it back ends it. A commit from somewhere else does not.
+    // Putting it back ends it.
     group_at(&prefix, "billing", &topic, 600);
-    group_at(&prefix, "audit", &topic, 1000);
     hub.await_incident(json!({"id": loss["id"], "state": "resolved"}));
-    hub.await_position(json!({"group": rewound, "committed_offset": 1000}));
-    hub.await_incident(json!({"id": regress["id"], "state": "open"}));
+    hub.await_incident(json!({"id": rewind["id"], "severity": "info"}));
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn groups_that_were_given_up_a_running_one_and_a_deleted_topic_page_nobody() {
+fn a_group_seen_idle_for_as_long_as_is_set_a_running_one_and_a_deleted_topic_page_nobody() {
     let (prefix, old, busy, doomed) =
         (unique("team"), KAFKA.topic_with(&["retention.ms=-1"]), KAFKA.topic(1, 1000), KAFKA.topic(1, 10));
-    let long_ago = (Timestamp::now() - SignedDuration::from_hours(5 * 24)).as_millisecond();
-    (0..2).for_each(|_| _ = KAFKA.admin(&format!("produce-batch {old} 0 100 key {long_ago}")));
+    KAFKA.produce(&old, 0, 200);
     let given_up = group_at(&prefix, "given-up", &old, 50);
-    KAFKA.admin(&format!("delete-records {old} 0 100"));
     let orphan = group_at(&prefix, "orphan", &doomed, 10);
-    let (hub, running) = (hub(&prefix, ""), format!("{prefix}.running"));
+    let (hub, running) = (hub(&prefix, "--set hub.dormant_after=100ms"), format!("{prefix}.running"));
     let _reader =
         consumer("librdkafka", &KAFKA.bootstrap(), &busy, &format!("group={running} reset=earliest commit=auto"));
 
+    hub.await_position(json!({"group": given_up, "committed_offset": 50}));
+    KAFKA.admin(&format!("delete-records {old} 0 100"));
     let note =
         hub.await_incident(json!({"group": given_up, "severity": "info", "damage": damage(&[("deleted", 50..100)])}));
     assert_mentions(&note, "advice", "hub.dormant_after");

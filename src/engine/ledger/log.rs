@@ -1,8 +1,12 @@
-//! The ends of a partition's log, each with its age.
+//! What is known of a partition's log, as its leader has it.
 
+use super::key::Reader;
 use crate::conversation::{Listed, ListedAs};
-use crate::model::Time;
+use crate::model::{Name, Time};
 use crate::wire::fetch::Bounds;
+
+/// Enough for a pace, and few enough to forget the distant past.
+const MAX_STEPS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Seen {
@@ -10,58 +14,78 @@ pub struct Seen {
     pub at: Time,
 }
 
+/// A move of the log start.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub at: Time,
+    pub from: i64,
+    pub to: i64,
+    pub log_end: i64,
+}
+
 /// The latest word wins, since even a high watermark can go back on a healthy cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct Log {
     pub start: Option<Seen>,
-    pub high_watermark: Option<Seen>,
+    pub end: Option<Seen>,
     pub last_stable: Option<Seen>,
-    /// The high watermark as ListOffsets last gave it.
-    pub listed_end: Option<Seen>,
-    /// The last stable offset, and when it was first seen to lie below the high watermark.
-    pub held_back: Option<Seen>,
-    /// The last word to a reader was that there is no such topic.
-    pub is_missing: bool,
+    /// Since when the last stable offset has stood still below the high watermark.
+    pub held_back_since: Option<Time>,
+    pub steps: Vec<Step>,
+    /// The broker that last gave an answer which only a leader gives.
+    pub leader: Option<Name>,
+    /// The client whose DeleteRecords last moved the start, and to where.
+    pub purge: Option<Box<(Option<Name>, i64)>>,
+    pub(super) readers: Vec<Reader>,
+    /// When their positions last showed these bounds, if the bounds have changed since.
+    pub(super) outdated_since: Option<Time>,
 }
 
 impl Log {
-    /// A follower lags behind its leader, so what it says can only move the bounds forward.
-    pub(super) fn fetched(&mut self, bounds: Bounds, from_follower: bool, at: Time) {
-        let note = |known: &mut Option<Seen>, offset: Option<i64>| {
-            let is_behind = |offset: &i64| from_follower && known.is_some_and(|known| *offset < known.offset);
-            if let Some(offset) = offset.filter(|offset| !is_behind(offset)) {
-                *known = Some(Seen { offset, at });
-            }
-        };
-        note(&mut self.start, bounds.log_start);
-        note(&mut self.high_watermark, bounds.high_watermark);
-        note(&mut self.last_stable, bounds.last_stable);
-        self.is_missing = false;
-        let stable =
-            self.last_stable.filter(|stable| self.high_watermark.is_some_and(|end| stable.offset < end.offset));
-        self.held_back =
-            stable.map(|stable| self.held_back.filter(|held| held.offset == stable.offset).unwrap_or(stable));
+    /// Bounds belong to a replica. A follower's start is its own, and its end lags behind the leader's.
+    pub fn fetched(&mut self, mut bounds: Bounds, is_follower: bool, at: Time) {
+        if is_follower {
+            let is_behind = |offset: &mut i64, known: Option<Seen>| known.is_some_and(|known| *offset < known.offset);
+            bounds.log_start = None;
+            bounds.high_watermark.take_if(|offset| is_behind(offset, self.end));
+            bounds.last_stable.take_if(|offset| is_behind(offset, self.last_stable));
+        }
+        let ends = [
+            (ListedAs::HighWatermark, bounds.high_watermark),
+            (ListedAs::LastStable, bounds.last_stable),
+            (ListedAs::LogStart, bounds.log_start),
+        ];
+        for (what, offset) in ends {
+            offset.into_iter().for_each(|offset| self.listed(Listed { what, offset }, at));
+        }
     }
 
-    pub(super) fn listed(&mut self, Listed { what, offset }: Listed, at: Time) {
-        if what == ListedAs::HighWatermark {
-            self.listed_end = Some(Seen { offset, at });
-        }
+    pub fn listed(&mut self, Listed { what, offset }: Listed, at: Time) {
         let known = match what {
             ListedAs::LogStart => &mut self.start,
-            ListedAs::HighWatermark => &mut self.high_watermark,
+            ListedAs::HighWatermark => &mut self.end,
             ListedAs::LastStable => &mut self.last_stable,
             ListedAs::Other => return,
         };
         // The probe's answers are dated by their question, and a fetch may have overtaken them.
-        if known.is_none_or(|known| known.at <= at) {
-            *known = Some(Seen { offset, at });
+        if offset < 0 || known.is_some_and(|known| known.at > at) {
+            return;
         }
-        self.is_missing = false;
+        let before = known.replace(Seen { offset, at }).map(|before| before.offset);
+        if before != Some(offset) {
+            self.outdated_since.get_or_insert(at);
+            self.held_back_since.take_if(|_| what == ListedAs::LastStable);
+        }
+        if let Some(from) = before.filter(|before| what == ListedAs::LogStart && *before < offset) {
+            self.steps.drain(..self.steps.len().saturating_sub(MAX_STEPS - 1));
+            self.steps.push(Step { at, from, to: offset, log_end: self.end.map_or(offset, |end| end.offset) });
+        }
+        let is_held_back = self.last_stable.zip(self.end).is_some_and(|(stable, end)| stable.offset < end.offset);
+        self.held_back_since = is_held_back.then(|| self.held_back_since.unwrap_or(at));
     }
 
     pub fn seen_at(&self) -> Option<Time> {
-        [self.start, self.high_watermark, self.last_stable].into_iter().flatten().map(|seen| seen.at).max()
+        [self.start, self.end, self.last_stable].into_iter().flatten().map(|seen| seen.at).max()
     }
 
     /// A log start only rises, so an old one is proof enough.
@@ -71,6 +95,11 @@ impl Log {
 
     /// A log grows, so only an end that was seen after `since` is proof.
     pub fn ends_before(&self, offset: i64, since: Time) -> bool {
-        self.high_watermark.is_some_and(|end| end.at >= since && end.offset < offset)
+        self.end.is_some_and(|end| end.at >= since && end.offset < offset)
+    }
+
+    /// As far as a reader's isolation level lets it read.
+    pub fn readable_end(&self, read_committed: bool) -> Option<i64> {
+        if read_committed { self.last_stable } else { self.end }.map(|end| end.offset)
     }
 }

@@ -1,8 +1,9 @@
-//! The names behind topic ids, as Metadata replies gave them.
+//! The names behind topic ids.
 
 use std::collections::HashMap;
 
-use crate::model::{Name, Topic, TopicId, TopicRef};
+use super::run::TopicTag;
+use crate::model::{Name, Time, Topic, TopicId, TopicRef};
 
 pub const MAX_TOPIC_IDS: usize = 200_000;
 
@@ -10,35 +11,57 @@ pub const MAX_TOPIC_IDS: usize = 200_000;
 pub struct Topics {
     /// Ids of deleted topics stay, since their readers go on using them for a while.
     names: HashMap<TopicId, Name>,
-    /// Each with its number of partitions.
-    current_ids: HashMap<Name, (TopicId, u32)>,
+    current: HashMap<Name, Current>,
+}
+
+/// The topic that a name stands for now.
+#[derive(Clone, Copy, Default)]
+pub struct Current {
+    pub id: Option<TopicId>,
+    pub partitions: u32,
+    /// When the name was first seen with this id.
+    pub since: Time,
 }
 
 #[derive(PartialEq)]
 pub enum Learned {
     Nothing,
-    NewTopic,
+    NewId,
     MorePartitions,
     /// The name had another id before.
     Recreated,
 }
 
+impl Current {
+    pub fn tag(&self) -> TopicTag {
+        self.id.map_or(0, tag_of)
+    }
+}
+
+pub fn tag_of(id: TopicId) -> TopicTag {
+    crc32c::crc32c(&id.0).max(1)
+}
+
 impl Topics {
-    pub fn learn(&mut self, &Topic { ref name, id, partitions }: &Topic) -> Learned {
-        // A broker that lags may still give an old id, which must not become the current one again.
-        if self.names.contains_key(&id) {
-            return match self.current_ids.get_mut(name) {
-                Some((current, count)) if *current == id && *count < partitions => {
-                    *count = partitions;
-                    Learned::MorePartitions
-                }
-                _ => Learned::Nothing,
-            };
-        }
-        self.names.insert(id, name.clone());
-        match self.current_ids.insert(name.clone(), (id, partitions)) {
-            None => Learned::NewTopic,
-            Some(_) => Learned::Recreated,
+    pub fn learn(&mut self, &Topic { ref name, id, partitions }: &Topic, at: Time) -> Learned {
+        let is_known = self.names.insert(id, name.clone()).is_some();
+        let new = Current { id: Some(id), partitions, since: at };
+        match self.current.get_mut(name) {
+            Some(current) if current.id == Some(id) => {
+                let has_grown = current.partitions < partitions;
+                current.partitions = current.partitions.max(partitions);
+                if has_grown { Learned::MorePartitions } else { Learned::Nothing }
+            }
+            // A broker that lags, or a late record of the journal, may still give an old id.
+            Some(current) if is_known || at < current.since => Learned::Nothing,
+            Some(current) => {
+                *current = new;
+                Learned::Recreated
+            }
+            None => {
+                self.current.insert(name.clone(), new);
+                Learned::NewId
+            }
         }
     }
 
@@ -47,33 +70,27 @@ impl Topics {
     }
 
     pub fn retain(&mut self, is_used: impl Fn(&Name) -> bool) {
-        self.current_ids.retain(|name, _| is_used(name));
-        self.names.retain(|id, name| self.current_ids.get(name).is_some_and(|(current, _)| current == id));
+        self.current.retain(|name, _| is_used(name));
+        self.names.retain(|id, name| self.current.get(name).is_some_and(|current| current.id == Some(*id)));
     }
 
-    /// By name wherever the name is known.
-    pub fn resolve(&self, topic: &TopicRef) -> TopicRef {
+    /// By name wherever that is known. `None` for the id of a topic whose name now belongs to another.
+    pub fn resolve(&self, topic: &TopicRef) -> Option<TopicRef> {
+        let TopicRef::Id(id) = topic else { return Some(topic.clone()) };
+        let Some(name) = self.names.get(id) else { return Some(topic.clone()) };
+        self.current.get(name).is_none_or(|current| current.id == Some(*id)).then(|| TopicRef::Name(name.clone()))
+    }
+
+    pub fn current(&self, topic: &TopicRef) -> Current {
         match topic {
-            TopicRef::Id(id) => self.names.get(id).map_or(TopicRef::Id(*id), |name| TopicRef::Name(name.clone())),
-            TopicRef::Name(_) => topic.clone(),
+            TopicRef::Id(id) => Current { id: Some(*id), ..Current::default() },
+            TopicRef::Name(name) => self.current.get(name).copied().unwrap_or_default(),
         }
     }
 
-    pub fn id_of(&self, topic: &TopicRef) -> Option<TopicId> {
-        match topic {
-            TopicRef::Id(id) => Some(*id),
-            TopicRef::Name(name) => self.current_ids.get(name).map(|(id, _)| *id),
-        }
-    }
-
-    /// Whether it is the id of a topic whose name now belongs to another.
-    pub fn is_outdated(&self, topic: &TopicRef) -> bool {
-        let TopicRef::Id(id) = topic else { return false };
-        self.names.get(id).and_then(|name| self.current_ids.get(name)).is_some_and(|(current, _)| current != id)
-    }
-
-    pub fn partition_count(&self, topic: &TopicRef) -> Option<u32> {
-        let TopicRef::Name(name) = topic else { return None };
-        self.current_ids.get(name).map(|(_, count)| *count).filter(|count| *count > 0)
+    pub fn all(&self) -> impl Iterator<Item = Topic> {
+        let topic =
+            |(name, it): (&Name, &Current)| Some(Topic { name: name.clone(), id: it.id?, partitions: it.partitions });
+        self.current.iter().filter_map(topic)
     }
 }

@@ -135,10 +135,7 @@ fn two_groups_that_reconnect_at_one_offset_are_a_tie() {
     world.wait(20);
     [&mut a, &mut b].into_iter().for_each(|app| world.reconnect(app, "kafka-1:9092"));
     [&mut a, &mut b].into_iter().for_each(|app| world.fetch(app, 1000, 1000));
-    assert_eq!(
-        readers(&mut world),
-        [of("a", Confirmed, None), of("b", Confirmed, None), (None, Ambiguous, Some(1000))]
-    );
+    assert_eq!(readers(&mut world), [of("a", Confirmed, 100), of("b", Confirmed, 500), (None, Ambiguous, Some(1000))]);
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn an_idle_reader_stays_in_sight_when_its_path_joins_a_known_cluster() {
 }
 
 #[test]
-fn a_lower_offset_that_a_second_path_was_told_is_a_loss() {
+fn a_lower_offset_that_a_second_path_was_told_is_compared_with_the_commit() {
     let mut world = World::with_log(0..1000);
     let mut before = world.member("billing", Some(400));
     world.observe(&before.fetcher, metadata("east", 1));
@@ -138,5 +138,5 @@ fn a_lower_offset_that_a_second_path_was_told_is_a_loss() {
     let app = member_on_a_second_path(&mut world, 100);
     world.observe(&app.fetcher, metadata("east", 1));
     world.wait(2);
-    assert_eq!((world.incident().kind, world.position().committed_offset), (Kind::OffsetLost, Some(100)));
+    assert_eq!((world.incident().kind, world.position().committed_offset), (Kind::CommitRewind, Some(100)));
 }

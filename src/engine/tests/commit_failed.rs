@@ -61,7 +61,7 @@ fn an_outsider_beside_healthy_members_does_not_flap() {
     }
     let summary: Vec<_> =
         world.incidents.iter().map(|incident| (incident.state, incident.severity, incident.count)).collect();
-    assert_eq!(summary, [(State::Resolved, Severity::Warning, 1), (State::Open, Severity::Critical, 9)]);
+    assert_eq!(summary, [(State::Resolved, Severity::Warning, 1), (State::Open, Severity::Critical, 10)]);
     world.wait(600);
     assert_eq!(world.incidents[1].state, State::Resolved);
 }

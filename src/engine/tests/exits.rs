@@ -27,7 +27,8 @@ fn renew_connections(world: &mut World, app: &mut App) {
     world.observe(&app.coordinator, Observation::Membership(membership));
 }
 
-fn has_loop(world: &World) -> bool {
+fn has_loop(world: &mut World) -> bool {
+    world.wait(1);
     world.kinds().contains(&(Kind::ReplayLoop, Severity::Warning))
 }
 
@@ -57,7 +58,7 @@ fn only_readers_that_stay_away_make_a_replay_loop() {
             world.crash(&third);
             start_again(&mut world);
         }
-        assert_eq!(has_loop(&world), !comes_back);
+        assert_eq!(has_loop(&mut world), !comes_back);
     }
 }
 
@@ -77,11 +78,11 @@ fn a_reader_outside_the_group_that_reads_on_has_not_crashed() {
     world.fetch(&mut second, 200, 300);
     world.tell_offset(&second, Some(100));
     world.fetch(&mut second, 100, 200);
-    assert!(!has_loop(&world));
+    assert!(!has_loop(&mut world));
 
     world.crash(&second);
     start(&mut world);
-    assert!(has_loop(&world));
+    assert!(has_loop(&mut world));
 }
 
 #[test]
@@ -94,11 +95,10 @@ fn nothing_is_repeated_when_a_follower_refuses_the_next_reader_and_it_resets() {
     let requested_at = world.request(&next, 100);
     let answers = vec![next.row(Fetched { offset: Some(100), continues: false, has_rack: true, answer: refused() })];
     world.observe(&next.fetcher, Observation::FetchAnswered { requested_at, read_committed: false, answers });
-    world.step(Input::Gap { is_routine: true });
+    world.gap(&next, true);
     world.reset(&mut next, ListedAs::HighWatermark);
     world.wait(5);
-    let exit = world.of_kind(Kind::UncommittedExit);
-    assert_eq!((exit.state, exit.damage.replayed, exit.damage.skipped), (State::Resolved, None, None));
+    assert_eq!(world.incident().damage, damage([100..150, 150..1000, 0..0, 0..0]));
 }
 
 #[test]

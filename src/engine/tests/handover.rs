@@ -67,7 +67,7 @@ fn a_reader_that_started_during_a_gap_loses_only_what_it_had_not_read() {
     world.fetch(&mut app, 0, 100);
     world.commit(&app, 100);
     world.tell_offset(&app, Some(100));
-    world.step(Input::Gap { is_routine: true });
+    world.gap(&app, true);
     (app.next, world.log.start) = (Some(200), 300);
     world.fetch(&mut app, 200, 0);
     world.reset(&mut app, ListedAs::LogStart);

@@ -10,8 +10,15 @@ use crate::wire::transaction::Transaction;
 fn fail_commits(world: &mut World, app: &App, count: i32) -> (usize, bool) {
     let attempt = app.row(Attempt { committed: 5.into(), answer: Some(ErrorCode(12)) });
     let attempts = (100..100 + count).map(|partition| Row { partition, ..attempt.clone() }).collect();
-    let commit =
-        Commit { group: app.group.clone(), member: None, transaction: None, requested_at: world.now, attempts };
+    let commit = Commit {
+        group: app.group.clone(),
+        member: None,
+        transaction: None,
+        generation: None,
+        retention: None,
+        requested_at: world.now,
+        attempts,
+    };
     let input =
         Input::Observed { source: app.coordinator.clone(), client_id: None, observation: Observation::Commit(commit) };
     let events = world.engine.step(world.now, input);
@@ -31,7 +38,7 @@ fn a_storm_of_warnings_keeps_out_no_loss() {
 }
 
 #[test]
-fn a_flood_of_groups_leaves_a_loss_open_and_is_gone_after_a_day() {
+fn a_flood_of_groups_leaves_a_loss_open_and_is_gone_with_its_history() {
     let mut world = World::with_log(400..1000);
     let mut app = world.member("billing", Some(100));
     world.fetch(&mut app, 100, 1000);
@@ -49,7 +56,7 @@ fn a_flood_of_groups_leaves_a_loss_open_and_is_gone_after_a_day() {
         (State::Open, damage([100..400, 400..1000, 0..0, 0..0]))
     );
 
-    world.wait(25 * 3600);
+    [25 * 3600, 1, 14 * 86_400].into_iter().for_each(|seconds| world.wait(seconds));
     assert_eq!((world.all_positions(), world.incident().state), (vec![], State::Resolved));
 }
 
@@ -102,6 +109,8 @@ fn offsets_in_transactions_beyond_the_limit_go_unseen_until_others_time_out() {
             group: app.group.clone(),
             member: Some(app.member()),
             transaction: Some(transaction.clone()),
+            generation: None,
+            retention: None,
             requested_at: world.now,
             attempts: partitions.map(|partition| Row { partition, ..attempt.clone() }).collect(),
         };
@@ -135,7 +144,7 @@ fn topic_ids_beyond_the_limit_give_way_to_those_that_are_read() {
     assert_eq!(world.position().topic_id, Some(id(1)));
 }
 
-/// The reader seeks back and commits 50. Unless that is seen, the coordinator's 50 looks like a loss.
+/// The reader seeks back and commits 50. Unless that is seen, a new coordinator's 50 looks like a loss.
 #[test]
 fn what_a_full_queue_drops_raises_no_false_alarm() {
     for (passes_queue, expected) in [(true, vec![]), (false, vec![(Kind::OffsetLost, Severity::Critical)])] {
@@ -151,6 +160,8 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
             group: app.group.clone(),
             member: Some(app.member()),
             transaction: None,
+            generation: None,
+            retention: None,
             requested_at: world.now,
             attempts,
         };
@@ -160,7 +171,7 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
             200_000
         ]);
         for observation in [backlog, Observation::Commit(commit)] {
-            sender.send(world.now, Input::Observed { source: app.coordinator.clone(), client_id: None, observation });
+            sender.observe(world.now, &app.coordinator, &None, observation, &mut queue::Gap::None);
         }
         assert_eq!(coverage.count(Reason::QueueFull), 1);
         while let Some((_, input)) = receiver.next().ok().filter(|_| passes_queue) {
@@ -168,7 +179,9 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
         }
 
         world.leave(&app);
-        let mut next = world.member("billing", Some(50));
+        let mut next = App { coordinator: world.connect("path", "kafka-2:9092"), ..world.app("billing") };
+        world.assign(&next, true);
+        world.tell_offset(&next, Some(50));
         world.fetch(&mut next, 50, 1000);
         (0..5).for_each(|_| world.wait(1));
         assert_eq!(
@@ -181,7 +194,7 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
 #[test]
 fn the_probe_spares_commits_that_a_connected_client_keeps_fresh() {
     let interval = Duration::from_secs(30);
-    let mut world = World::with(Settings { probe_interval: Some(interval), ..Settings::default() }, 0..10);
+    let mut world = World::with(Settings { probe_interval: interval, ..Settings::default() }, 0..10);
     let mut apps = ["running", "gone", "silent"].map(|group| world.app(group));
     for (app, end) in apps.iter_mut().zip(1..) {
         world.fetch(app, 0, end);
@@ -197,23 +210,38 @@ fn the_probe_spares_commits_that_a_connected_client_keeps_fresh() {
 }
 
 #[test]
-fn entries_beyond_the_limit_give_way_to_a_reader_that_is_busy() {
-    let mut world = World::with(Settings { max_entries: 10_000, ..Settings::default() }, 0..1000);
+fn past_the_limit_on_positions_idle_ones_go_and_a_loss_is_still_found() {
+    let mut world = World::with(Settings { max_positions: 10_001, ..Settings::default() }, 0..1000);
     let mut app = world.member("billing", Some(100));
     for number in 0..10 {
         let group = Name::from(format!("idle-{number}"));
         let attempt = app.row(Attempt { committed: 5.into(), answer: Some(ErrorCode(0)) });
         let attempts = (100..1_100).map(|partition| Row { partition, ..attempt.clone() }).collect();
-        let commit = Commit { group, member: None, transaction: None, requested_at: world.now, attempts };
+        let commit = Commit {
+            group,
+            member: None,
+            transaction: None,
+            generation: None,
+            retention: None,
+            requested_at: world.now,
+            attempts,
+        };
         world.observe(&app.coordinator, Observation::Commit(commit));
     }
     assert_eq!(world.blind, []);
 
-    world.now = world.now + Duration::from_secs(11);
     world.fetch(&mut app, 100, 1000);
-    world.commit(&app, 1000);
-    assert_eq!((world.position().committed_offset, &world.blind[..]), (Some(1000), &[Reason::Limit][..]));
-    assert_eq!(world.positions.values().filter(|positions| positions.is_empty()).count(), 1_000);
+    let one_more = world.app("one-more");
+    world.attempt(&one_more, 5, Some(0), false);
+    world.leave(&app);
+    (0..3).for_each(|_| world.wait(1));
+    assert_eq!((world.all_positions().len(), &world.blind[..]), (9_001, &[Reason::Limit][..]));
+
+    world.log.start = 1000;
+    let mut next = world.member("billing", None);
+    world.reset(&mut next, ListedAs::HighWatermark);
+    world.wait(1);
+    assert_eq!(world.of_kind(Kind::OffsetLost).damage.deleted, Range::new(100, 1000));
 }
 
 #[test]

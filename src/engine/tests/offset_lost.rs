@@ -16,7 +16,7 @@ fn stopped() -> World {
 /// The answer to a question that did not ask for stable offsets.
 fn tell_unstable(world: &mut World, app: &App, offset: i64) {
     let (group, requested_at, offsets) = (app.group.clone(), world.now, vec![app.row(Some(offset.into()))]);
-    let told = StoredOffsets { group, requested_at, names_partitions: true, is_stable: false, offsets };
+    let told = StoredOffsets { group, requested_at, names_partitions: true, unstable: Vec::new(), offsets };
     world.observe(&app.coordinator, Observation::OffsetsFetched(told));
 }
 
@@ -28,7 +28,7 @@ fn a_new_coordinators_old_answer_is_a_loss_only_if_a_reader_starts_from_it() {
     world.wait(5);
     assert_eq!((world.kinds(), world.position().committed_offset), (vec![], Some(600)));
 
-    let mut app = world.app("billing");
+    let mut app = App { coordinator: world.connect("path", "kafka-2:9092"), ..world.app("billing") };
     world.assign(&app, true);
     tell_unstable(&mut world, &app, 500);
     world.fetch(&mut app, 500, 1000);
@@ -79,7 +79,7 @@ fn of_remembered_positions_only_those_in_the_latest_topic_of_a_name_count() {
     let in_topic = |id: u8| Position {
         group: Some(format!("group-{id}").into()),
         topic_id: Some(TopicId([id; 16])),
-        committed_at: jiff::Timestamp::from_second(id.into()).ok(),
+        committed_at: jiff::Timestamp::from_second(1_799_999_000 + i64::from(id)).ok(),
         ..known.clone()
     };
     for order in [[1, 2], [2, 1]] {

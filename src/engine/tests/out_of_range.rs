@@ -46,7 +46,7 @@ fn a_loss_stays_open_for_an_hour_and_later_deletions_do_not_change_it() {
 fn a_stuck_reader_stays_open_and_learns_its_damage_from_others() {
     let (mut world, mut app) = overtaken();
     (0..50).for_each(|_| world.fetch(&mut app, 100, 0));
-    assert_eq!((world.incident().count, world.incident().evidence.len(), world.news), (51, 1, 1));
+    assert_eq!((world.incident().count, world.incident().evidence.len(), world.news), (51, 2, 1));
 
     let mut other = world.app("none");
     world.fetch(&mut other, 1000, 1000);
@@ -143,6 +143,7 @@ fn a_reset_with_no_error_on_the_wire_is_the_same_incident() {
         let mut app = world.member("billing", Some(100));
         ends.iter().for_each(|end| _ = world.list(&app, *end));
         world.fetch(&mut app, 1000, 1000);
+        world.wait(1);
         let incident = world.incident();
         assert_eq!((&incident.error, incident.count, incident.group.as_deref()), (&None, 1, Some("billing")));
         assert_eq!(incident.damage, damage([100..400, 400..1000, 0..0, 0..0]));
@@ -197,8 +198,7 @@ fn a_negative_commit_is_part_of_the_reset() {
 
 #[test]
 fn a_follower_that_refuses_is_critical_only_if_the_reader_resets() {
-    for (resets, severity, state) in [(false, Severity::Info, State::Resolved), (true, Severity::Critical, State::Open)]
-    {
+    for resets in [false, true] {
         let mut world = World::with_log(0..1000);
         let mut app = world.member("billing", Some(900));
         let (leader, at) = (app.fetcher.clone(), world.request(&app, 900));
@@ -212,15 +212,15 @@ fn a_follower_that_refuses_is_critical_only_if_the_reader_resets() {
         } else {
             world.fetch(&mut app, 900, 1000)
         }
-        assert_eq!((world.incident().severity, world.incident().state), (severity, state));
-        assert_eq!(world.incident().damage.skipped, Range::new(900, 1000).filter(|_| resets));
+        let found = Vec::from_iter(world.incidents.iter().map(|incident| (incident.severity, incident.damage.skipped)));
+        assert_eq!(found, Vec::from_iter(resets.then_some((Severity::Critical, Range::new(900, 1000)))));
     }
 }
 
 #[test]
 fn after_a_gap_it_does_not_guess_where_the_reader_went() {
     let (mut world, mut app) = overtaken();
-    world.step(Input::Gap { is_routine: false });
+    world.gap(&app, false);
     app.next = Some(700);
     world.fetch(&mut app, 700, 1000);
     assert_eq!((world.incident().state, world.incident().damage), (State::Open, damage([100..400, 0..0, 0..0, 0..0])));

@@ -38,7 +38,7 @@ fn a_high_watermark_below_the_commit_is_no_negative_lag() {
 }
 
 #[test]
-fn a_position_outlives_its_reader_for_a_day() {
+fn a_position_outlives_its_reader_for_as_long_as_history_is_kept() {
     let mut world = World::with_log(0..1000);
     let mut app = world.member("billing", Some(100));
     world.fetch(&mut app, 100, 200);
@@ -46,7 +46,7 @@ fn a_position_outlives_its_reader_for_a_day() {
     world.crash(&app);
     assert!(!world.position().assigned);
     world.wait(60);
-    world.wait(23 * 3600);
+    world.wait((14 * 24 - 1) * 3600);
     assert_eq!(world.position().delivered_offset, Some(200));
     world.wait(3600);
     assert_eq!(world.all_positions(), []);
@@ -106,8 +106,12 @@ fn positions_beyond_one_ticks_share_come_with_the_next_and_none_is_starved() {
 
 #[test]
 fn a_commit_that_has_waited_its_turn_is_reported_before_one_that_takes_it_back() {
-    let mut world = World::with(Settings { positions_a_tick: 0, ..Settings::default() }, 0..1000);
+    let mut world = World::with_log(0..1000);
     let app = world.app("billing");
     [100, 200, 0].into_iter().for_each(|offset| world.commit(&app, offset));
-    assert_eq!(world.position().committed_offset, Some(200));
+    let commits = world.engine.step(world.now, Input::Tick).into_iter().filter_map(|event| match event {
+        Event::Position(_, position) => position?.committed_offset,
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(commits), [200, 0]);
 }

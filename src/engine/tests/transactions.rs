@@ -35,6 +35,8 @@ impl Pipeline {
             group,
             member,
             transaction: Some(transaction),
+            generation: None,
+            retention: None,
             requested_at: self.world.now,
             attempts,
         }));
@@ -66,7 +68,9 @@ fn offsets_of_a_transaction_that_may_not_have_committed_never_count() {
     let interruptions: [fn(&mut Pipeline); 4] = [
         |pipeline| _ = pipeline.end(epoch(0), false),
         |pipeline| _ = pipeline.end(epoch(1), true),
-        |pipeline| pipeline.world.step(Input::Gap { is_routine: false }),
+        |pipeline| {
+            pipeline.world.step(Input::Gap { source: pipeline.producer.clone(), client_id: None, is_routine: false })
+        },
         |pipeline| pipeline.world.wait(901),
     ];
     for interrupt in interruptions {

@@ -93,7 +93,10 @@ impl Draft {
     }
 
     pub fn write(&mut self, records: &[Record]) -> Result<(), Error> {
-        records.iter().try_for_each(|record| record.write_line(&mut self.out)).map_err(Error::io("write", &self.path))
+        records
+            .iter()
+            .try_for_each(|record| record.write_with_runs(&mut self.out))
+            .map_err(Error::io("write", &self.path))
     }
 
     /// Returns the file, ready for more at its end.

@@ -133,7 +133,7 @@ impl Newest {
                 continue;
             }
             line.clear();
-            record.write_line(&mut line)?;
+            record.write_with_runs(&mut line)?;
             out.write_all(&line)?;
             bytes += line.len() as u64;
         }

@@ -1,13 +1,9 @@
 //! What the recorder does only for a journal, or only in a hub.
 
-use std::sync::Arc;
-
 use super::{Recorder, State};
-use crate::engine::{self, Position};
+use crate::engine::{self};
 use crate::history::outlet::{Batch, Outlet};
 use crate::history::record::{Occasion, Record};
-
-type Turning = Vec<(Occasion, Arc<Position>)>;
 
 impl Recorder {
     pub fn publish_to(&self, journal: Outlet) {
@@ -35,27 +31,6 @@ impl Recorder {
 }
 
 impl State {
-    /// Those of `positions` whose turn has news for a hub. Call it before the tracker takes them.
-    pub(super) fn turning(&self, positions: &[Arc<Position>]) -> Turning {
-        let news = |position: &Arc<Position>| {
-            let turn = position.turn.as_ref()?;
-            let earlier = self.tracker.last_of(position).and_then(|last| last.turn.as_ref());
-            let occasion = match earlier.filter(|earlier| earlier.began_at == turn.began_at) {
-                Some(earlier) => turn.is_news_after(earlier).then_some(Occasion::Progress)?,
-                None => Occasion::Started,
-            };
-            Some((occasion, position.clone()))
-        };
-        positions.iter().filter(|_| self.journal.is_some()).filter_map(news).collect()
-    }
-
-    pub(super) fn publish_turns(&mut self, turning: Turning) {
-        for (occasion, position) in turning {
-            let records = Record::checkpoints(self.stamp(), &self.instance, occasion, &[position]);
-            self.publish(records);
-        }
-    }
-
     /// They must not age out of the journal while they last.
     pub(super) fn publish_open_incidents(&mut self) {
         if self.journal.is_some() {
@@ -74,7 +49,7 @@ impl State {
         }
     }
 
-    fn publish(&self, records: Vec<Record>) {
+    pub(super) fn publish(&self, records: Vec<Record>) {
         if let Some(journal) = self.journal.as_ref().filter(|_| !records.is_empty()) {
             journal.send(Batch { records, is_snapshot: false });
         }

@@ -6,8 +6,8 @@ fn commits(positions: Positions) -> Vec<i64> {
 }
 
 fn report(tracker: &mut Tracker, position: Position) -> Vec<i64> {
-    let before = Vec::from_iter(tracker.all().into_iter().filter(|known| known.partition == position.partition));
-    commits(tracker.update(&before, &[position.into()]))
+    let before = tracker.all().into_iter().find(|known| known.partition == position.partition);
+    commits(Vec::from_iter(tracker.update(before.as_deref(), Some(position.into()))))
 }
 
 #[test]
@@ -34,11 +34,11 @@ fn a_commit_is_written_before_it_goes_back_and_can_be_looked_up_later() {
 }
 
 #[test]
-fn a_commit_stays_when_the_engine_forgets_it_but_not_under_two_names() {
+fn a_commit_is_kept_under_one_name_until_the_engine_forgets_it() {
     let mut tracker = Tracker::default();
     report(&mut tracker, Position { cluster_id: None, ..position(0, 10, 0) });
     report(&mut tracker, position(0, 11, 1));
-    report(&mut tracker, Position { group: None, committed_offset: None, ..position(1, 0, 0) });
-    tracker.update(&tracker.all(), &[]);
-    assert_eq!(tracker.all(), [Arc::new(Position { assigned: false, ..position(0, 11, 1) })]);
+    assert_eq!(tracker.all(), [Arc::new(position(0, 11, 1))]);
+    tracker.update(Some(&position(0, 11, 1)), None);
+    assert_eq!(tracker.all(), []);
 }

@@ -14,17 +14,18 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec((0..3_usize, 100..20_000_i64, [delay(), delay()]), 20)
 }
 
-/// Gives the time by which all of it is in the journal, and the last commit.
-fn rebalance(fleet: &mut Fleet, steps: &[Step]) -> (i64, i64) {
+/// Gives the time by which all of it is in the journal, the last commit and the highest.
+fn rebalance(fleet: &mut Fleet, steps: &[Step]) -> (i64, i64, i64) {
     let mut pods = [Pod::new(1, -7), Pod::new(2, 0), Pod::new(3, 9)];
     let (mut now, mut stored, mut sent_until, mut journal) = (0, None, [0; 3], Vec::new());
+    let mut highest = 0;
     for (generation, &(index, lasts, delays)) in (1..).zip(steps) {
         let start = pods[index].start(now, generation, stored, 0);
         // Now and then an application seeks back, and commits there.
         let offset = if lasts % 7 == 0 { stored.unwrap_or(0) / 2 } else { stored.unwrap_or(0) + 20 };
         let is_prompt = delays.iter().all(|delay| *delay < 400) && sent_until[index] <= now;
         let offset = if is_prompt { offset } else { offset.max(stored.unwrap_or(0)) };
-        (now, stored) = (now + lasts, Some(offset));
+        (now, stored, highest) = (now + lasts, Some(offset), highest.max(offset));
         for (record, delay) in [start, pods[index].commit_and_let_go(now, offset)].into_iter().zip(delays) {
             sent_until[index] = sent_until[index].max(record.0 + delay);
             journal.push((sent_until[index], record));
@@ -34,7 +35,7 @@ fn rebalance(fleet: &mut Fleet, steps: &[Step]) -> (i64, i64) {
     journal.into_iter().for_each(|(taken_at, record)| fleet.write(taken_at, record));
     let end = sent_until.into_iter().max().unwrap() + 10_000;
     fleet.wait_until(end);
-    (end, stored.unwrap())
+    (end, stored.unwrap(), highest)
 }
 
 proptest! {
@@ -43,14 +44,14 @@ proptest! {
     #[test]
     fn rebalances_raise_nothing_and_a_loss_after_them_is_exact(steps in steps()) {
         let mut fleet = Fleet::new();
-        let (now, last_commit) = rebalance(&mut fleet, &steps);
+        let (now, last_commit, highest) = rebalance(&mut fleet, &steps);
         prop_assert_eq!(fleet.alarms(), []);
         prop_assert_eq!(fleet.position.as_ref().and_then(|position| position.committed_offset), Some(last_commit));
 
         fleet.write_at_once(Pod::new(4, -20).start(now, 1, None, 1000));
         fleet.wait_until(now + 5000);
         let found = Vec::from_iter(fleet.alarms().iter().map(|i| (i.kind, i.damage.skipped.map(|range| (range.from(), range.to())))));
-        prop_assert_eq!(found, [(Kind::OffsetLost, Some((last_commit, 1000)))]);
+        prop_assert_eq!(found, [(Kind::OffsetLost, Some((highest, 1000)))]);
     }
 }
 
@@ -102,16 +103,16 @@ fn a_late_record_from_before_a_loss_does_not_bring_the_lost_offset_back() {
 }
 
 #[test]
-fn an_offset_that_went_back_between_two_pods_is_a_loss() {
+fn an_offset_that_went_back_between_two_pods_with_no_failover_is_a_note() {
     let (mut fleet, mut a) = (Fleet::new(), Pod::new(1, 5));
     fleet.write_at_once(a.start(0, 7, Some(100), 0));
     fleet.write_at_once(a.commit_and_let_go(10_000, 900));
     fleet.write_at_once(Pod::new(2, -5).start(11_000, 8, Some(300), 0));
     fleet.wait_until(20_000);
-    let [loss] = &fleet.alarms()[..] else { panic!("{:#?}", fleet.incidents) };
+    let [loss] = Vec::from_iter(fleet.incidents.values())[..] else { panic!("{:#?}", fleet.incidents) };
     assert_eq!(
-        (&*loss.cause, loss.damage.replayed.map(|range| (range.from(), range.to()))),
-        ("regressed", Some((300, 900)))
+        (loss.severity, loss.damage.replayed.map(|range| (range.from(), range.to()))),
+        (Severity::Info, Some((300, 900)))
     );
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use maud::{Markup, html};
 
-use super::parts::{ROWS_PER_PAGE, ago, amount, number, rows, severity_badge, text};
+use super::parts::{ROWS_PER_PAGE, amount, last_commit, number, rows, severity_badge, text};
 use super::{Scene, View, chart, events};
 use crate::engine::Incident;
 use crate::history::PositionAt;
@@ -91,7 +91,7 @@ fn row(PositionAt { position, lag_seconds }: &PositionAt, badge: Option<Markup>)
             td.n.wide { (or_unknown(position.high_watermark)) }
             td.n { (amount(position.lag)) }
             td.n.wide { (lag_time(*lag_seconds)) }
-            td.n.wide { @if let Some(at) = position.committed_at { (ago(at)) } @else { "-" } }
+            td.n.wide { (last_commit(position.committed_at, position.committed_before)) }
             td.name.wide { (text(&or_unknown(position.client_id.as_ref()))) }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::events::{self, is_alarm};
-use super::parts::{ago, amount, damage_class, number, rows, severity_badge, text};
+use super::parts::{amount, damage_class, last_commit, number, rows, severity_badge, text};
 use super::{Link, Scene, View, chart};
 use crate::engine::{Incident, Severity};
 use crate::report::damage::{in_words, totals};
@@ -132,7 +132,7 @@ fn row(scene: &Scene, group: &Group, has_clusters: bool) -> Markup {
             td.n { (amount(group.lag)) @if group.is_lag_partial() { "+" } }
             td { (chart::sparkline(scene, group)) }
             td.n.wide { (lag_time(group.lag_seconds)) }
-            td.n.wide { @if let Some(at) = group.committed_at { (ago(at)) } @else { "-" } }
+            td.n.wide { (last_commit(group.committed_at, group.committed_before)) }
         }
     }
 }

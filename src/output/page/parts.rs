@@ -39,6 +39,14 @@ pub fn ago(at: Timestamp) -> Markup {
     html! { time datetime=(at) title=(at.strftime("%Y-%m-%d %H:%M:%S UTC")) { (age(at)) " ago" } }
 }
 
+pub fn last_commit(at: Option<Timestamp>, before: Option<Timestamp>) -> Markup {
+    match (at, before) {
+        (Some(at), _) => ago(at),
+        (None, Some(before)) => html! { span.quiet { "over " (ago(before)) } },
+        (None, None) => html! { "-" },
+    }
+}
+
 pub fn badge(incident: &Incident) -> Markup {
     html! { span.badge.(status(incident)) { (status(incident)) } }
 }

@@ -14,8 +14,8 @@ fn findings(offsets_topic: Result<Topic, Error>) -> Vec<Finding> {
 
 #[test]
 fn a_partition_without_a_leader_is_critical_and_names_its_brokers() {
-    let healthy = Partition { leader: Some(1), replicas: vec![1, 2, 3], in_sync: vec![1, 2, 3] };
-    let orphaned = Partition { leader: None, replicas: vec![4, 5, 6], in_sync: vec![] };
+    let healthy = Partition { leader_epoch: 0, leader: Some(1), replicas: vec![1, 2, 3], in_sync: vec![1, 2, 3] };
+    let orphaned = Partition { leader_epoch: 0, leader: None, replicas: vec![4, 5, 6], in_sync: vec![] };
     let found = findings(Ok(Topic { id: None, partitions: [(0, healthy), (7, orphaned)].into() }));
     let [Finding { severity: Severity::Critical, kind: "offsets_leaderless", summary, remedy, .. }] = &found[..] else {
         panic!("{} findings", found.len())

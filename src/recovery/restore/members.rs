@@ -37,7 +37,7 @@ pub async fn remaining(
 }
 
 fn describe(group: &str, membership: &Membership) -> Option<String> {
-    let member = |Member { client_id, host, instance_id }: &Member| match instance_id {
+    let member = |Member { client_id, host, instance_id, .. }: &Member| match instance_id {
         None => format!("{client_id} at {host}"),
         Some(instance) => {
             format!("{client_id} at {host} (static member {instance}, which stays until its session ends)")

@@ -18,22 +18,23 @@ const TAKEN: &str = "
     MetadataResponse NodeId Host Port ClusterId Name@10 TopicId
     FindCoordinatorResponse NodeId Host Port
     OffsetCommitRequest GroupId GenerationIdOrMemberEpoch MemberId Name TopicId PartitionIndex CommittedOffset \
-        CommittedLeaderEpoch CommittedMetadata
+        RetentionTimeMs CommittedLeaderEpoch CommittedMetadata
     OffsetCommitResponse Name TopicId PartitionIndex ErrorCode
     OffsetFetchRequest GroupId RequireStable
     OffsetFetchResponse GroupId Name TopicId PartitionIndex CommittedOffset CommittedLeaderEpoch Metadata ErrorCode
     JoinGroupRequest GroupId SessionTimeoutMs RebalanceTimeoutMs MemberId ProtocolType
     JoinGroupResponse ErrorCode GenerationId ProtocolName .MemberId
-    SyncGroupRequest GroupId .MemberId
+    SyncGroupRequest GroupId GenerationId .MemberId
     SyncGroupResponse ErrorCode ProtocolType Assignment
-    HeartbeatRequest GroupId MemberId
+    HeartbeatRequest GroupId GenerationId MemberId
     HeartbeatResponse ErrorCode
     LeaveGroupRequest GroupId MemberId Reason
-    ConsumerGroupHeartbeatRequest GroupId MemberId MemberEpoch TopicId Partitions
-    ConsumerGroupHeartbeatResponse ErrorCode MemberId HeartbeatIntervalMs TopicId Partitions
+    ConsumerGroupHeartbeatRequest GroupId MemberId MemberEpoch RebalanceTimeoutMs TopicId Partitions
+    ConsumerGroupHeartbeatResponse ErrorCode MemberId MemberEpoch HeartbeatIntervalMs TopicId Partitions
     StreamsGroupHeartbeatRequest GroupId MemberId MemberEpoch Subtopologies.SubtopologyId \
         Subtopologies.SourceTopics RepartitionSourceTopics.Name
-    StreamsGroupHeartbeatResponse ErrorCode HeartbeatIntervalMs ActiveTasks.SubtopologyId ActiveTasks.Partitions
+    StreamsGroupHeartbeatResponse ErrorCode MemberEpoch HeartbeatIntervalMs ActiveTasks.SubtopologyId \
+        ActiveTasks.Partitions
     TxnOffsetCommitRequest TransactionalId GroupId ProducerId ProducerEpoch GenerationId GenerationIdOrMemberEpoch \
         MemberId Name TopicId PartitionIndex CommittedOffset CommittedLeaderEpoch CommittedMetadata
     TxnOffsetCommitResponse Name TopicId PartitionIndex ErrorCode
@@ -44,6 +45,7 @@ const TAKEN: &str = "
     DeleteGroupsResponse GroupId ErrorCode
     OffsetDeleteRequest GroupId
     OffsetDeleteResponse ErrorCode Name PartitionIndex
+    DeleteRecordsResponse Name PartitionIndex LowWatermark ErrorCode
     ProduceRequest Acks
     ApiVersionsResponse ApiKeys.ApiKey ApiKeys.MinVersion ApiKeys.MaxVersion";
 

@@ -1,0 +1,100 @@
+//! Offsets that wait for their transaction to end. They count only if it commits.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::Out;
+use crate::conversation::{Attempt, Commit};
+use crate::engine::event::Event;
+use crate::engine::ledger::{Ledger, Partition};
+use crate::model::{Name, Row, Time};
+use crate::wire::transaction::Transaction;
+
+/// In all open transactions together.
+const MAX_PENDING_OFFSETS: usize = 200_000;
+/// The brokers' default limit. They abort a transaction that times out without a word on this wire.
+const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(900);
+
+#[derive(Default)]
+pub struct Transactions {
+    /// By transactional id.
+    open: HashMap<Name, Open>,
+    pending_offsets: usize,
+}
+
+struct Open {
+    transaction: Transaction,
+    connection: u64,
+    begun_at: Time,
+    /// By group and member. A later offset for a partition replaces an earlier one.
+    offsets: BTreeMap<(Name, Option<Name>), BTreeMap<Row, Attempt>>,
+}
+
+impl Transactions {
+    /// Notes the attempts of `commit` that the group's coordinator accepted.
+    pub fn add(&mut self, connection: u64, transaction: &Transaction, commit: &Commit, out: &mut Out) {
+        if self.open.get(&transaction.id).is_some_and(|open| open.transaction != *transaction) {
+            self.end(transaction);
+        }
+        if self.pending_offsets >= MAX_PENDING_OFFSETS {
+            return out
+                .events
+                .push(Event::limit(format!("open transactions hold more than {MAX_PENDING_OFFSETS} offsets")));
+        }
+        for row in commit.attempts.iter().filter(|row| row.data.is_accepted()) {
+            let new =
+                || Open { transaction: transaction.clone(), connection, begun_at: out.now, offsets: BTreeMap::new() };
+            let open = self.open.entry(transaction.id.clone()).or_insert_with(new);
+            let offsets = open.offsets.entry((commit.group.clone(), commit.member.clone())).or_default();
+            self.pending_offsets += usize::from(offsets.insert(row.key(), row.data.clone()).is_none());
+        }
+    }
+
+    /// Takes what the transaction held.
+    pub fn end(&mut self, transaction: &Transaction) -> Vec<Commit> {
+        let Some(open) = self.open.remove(&transaction.id) else { return Vec::new() };
+        self.pending_offsets -= open.len();
+        let commit = |((group, member), offsets): ((Name, Option<Name>), BTreeMap<Row, Attempt>)| Commit {
+            group,
+            member,
+            transaction: Some(transaction.clone()),
+            requested_at: open.begun_at,
+            generation: None,
+            retention: None,
+            attempts: offsets.into_iter().map(|(row, attempt)| row.with(attempt)).collect(),
+        };
+        open.offsets.into_iter().filter(|_| open.transaction == *transaction).map(commit).collect()
+    }
+
+    /// The id of a transaction that holds an offset of this group's.
+    pub fn holding(&self, group: &Name, partition: &Partition, ledger: &Ledger) -> Option<Name> {
+        let is_it = |row: &Row| ledger.partition(row).as_ref() == Some(partition);
+        let holds = |open: &Open| open.offsets.iter().any(|((own, _), rows)| own == group && rows.keys().any(is_it));
+        self.open.iter().filter(|(_, open)| holds(open)).map(|(id, _)| id).min().cloned()
+    }
+
+    pub fn expire(&mut self, now: Time) {
+        self.retain(|open| now.since(open.begun_at) <= MAX_TRANSACTION_TIME);
+    }
+
+    /// An abort may have gone unseen, and the next commit must not bring its offsets with it.
+    pub fn forget_those_of(&mut self, connections: &[u64]) {
+        self.retain(|open| !connections.contains(&open.connection));
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.open.extend(other.open);
+        self.retain(|_| true);
+    }
+
+    fn retain(&mut self, stays: impl Fn(&Open) -> bool) {
+        self.open.retain(|_, open| stays(open));
+        self.pending_offsets = self.open.values().map(Open::len).sum();
+    }
+}
+
+impl Open {
+    fn len(&self) -> usize {
+        self.offsets.values().map(BTreeMap::len).sum()
+    }
+}

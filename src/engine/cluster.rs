@@ -1,0 +1,221 @@
+//! One cluster: its ledger, and all that feeds it.
+
+mod review;
+mod sources;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use super::attribution::{Attributor, Out, Source};
+use super::event::{Event, PositionKey};
+use super::health::{Health, Step};
+use super::incidents::Incidents;
+use super::ledger::{Key, Learned, Ledger, MAX_TOPIC_IDS, Partition, Reader, RunId, Sight, Who};
+use super::probing::Probing;
+use super::settings::Settings;
+use crate::conversation::Observation;
+use crate::model::{Name, OWN_CLIENT_ID, Time, Topic, TopicRef};
+
+pub struct Cluster {
+    pub id: Option<Name>,
+    number: u64,
+    settings: Arc<Settings>,
+    ledger: Ledger,
+    attributor: Attributor,
+    health: Health,
+    probing: Probing,
+    /// The groups whose offsets were lately found gone or gone back, and when several had been.
+    fallen: VecDeque<(Time, Name)>,
+    many_fell_at: Option<Time>,
+    /// Partitions that have gained a reader, and may have too many.
+    crowded: BTreeSet<Partition>,
+}
+
+/// What one input may change beyond its cluster.
+pub struct Context<'a> {
+    pub now: Time,
+    pub incidents: &'a mut Incidents,
+    pub events: &'a mut Vec<Event>,
+}
+
+impl Cluster {
+    pub fn new(number: u64, first_run: RunId, settings: Arc<Settings>) -> Self {
+        let (id, attributor, health, probing, fallen, many_fell_at, crowded) = Default::default();
+        Self {
+            id,
+            number,
+            settings,
+            ledger: Ledger::new(first_run),
+            attributor,
+            health,
+            probing,
+            fallen,
+            many_fell_at,
+            crowded,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ledger.len() == 0 && self.attributor.is_empty() && self.health.is_empty()
+    }
+
+    /// One that advised commands can name.
+    pub fn broker(&self) -> Option<Name> {
+        self.ledger.broker.clone()
+    }
+
+    pub fn name(&mut self, id: &Name) {
+        if self.id.replace(id.clone()).is_none() {
+            self.ledger.keys(|_, _| true).iter().for_each(|key| self.ledger.touch(key));
+        }
+    }
+
+    pub fn observe(
+        &mut self,
+        source: &Source,
+        client_id: Option<Name>,
+        observation: Observation,
+        context: &mut Context,
+    ) {
+        // Where the brokers advertise the proxy, the probe's questions pass through it too.
+        let is_question = matches!(observation, Observation::OffsetsFetched(_) | Observation::OffsetsListed(_));
+        if is_question && client_id.as_deref() == Some(OWN_CLIENT_ID) {
+            return;
+        }
+        self.probing.observe(source, &observation);
+        self.health.observe(source, &observation, self.id.as_ref(), &mut context.step());
+        if let Observation::OffsetsFetched(stored) = &observation {
+            self.note_failover(&stored.group);
+        }
+        match observation {
+            Observation::Metadata { topics, .. } => self.learn_topics(&topics, context.now, context),
+            Observation::Authenticating => {}
+            observation => {
+                self.attribute(context, |attributor, out| attributor.observe(source, client_id, observation, out))
+            }
+        }
+    }
+
+    pub fn close(&mut self, connection: u64, by_client: bool, context: &mut Context) {
+        self.probing.close(connection);
+        self.health.disconnect(connection, by_client, &mut context.step());
+        self.attribute(context, |attributor, out| attributor.close(connection, by_client, out));
+    }
+
+    pub fn gap(&mut self, source: &Source, client_id: Option<Name>, sight: Sight, context: &mut Context) {
+        self.attribute(context, |attributor, out| attributor.gap(source, client_id, sight, out));
+    }
+
+    pub fn note_unreachable(&mut self, broker: Name, context: &mut Context) {
+        self.health.note_unreachable(broker, &mut context.step());
+    }
+
+    pub fn tick(&mut self, context: &mut Context) {
+        self.attribute(context, Attributor::tick);
+        self.health.expire(&mut context.step());
+        self.review_outdated(context);
+        match self.settings.is_probing && !self.settings.is_hub {
+            true => context.events.extend(
+                self.probing
+                    .ask(&self.ledger, self.settings.probe_interval, context.now)
+                    .map(|it| Event::Probe(Box::new(it))),
+            ),
+            false => self.probing.doubts.clear(),
+        }
+    }
+
+    /// `other` has proved to be the same cluster.
+    pub fn absorb(&mut self, mut other: Self, context: &mut Context) {
+        other.health.forget_all(&mut context.step());
+        self.learn_topics(&Vec::from_iter(other.ledger.topics.all()), context.now, context);
+        for key in other.ledger.keys(|_, _| true) {
+            let (account, partition) = (other.ledger.remove(&key), self.ledger.partition(&key.partition.0));
+            let to = partition.map(|partition| Key { partition, reader: key.reader.clone() });
+            account.zip(to.as_ref()).into_iter().for_each(|(account, to)| self.ledger.join(to, *account, context.now));
+            context.note_move(other.position_key(&key), to.map(|to| self.position_key(&to)));
+        }
+        self.attributor.absorb(other.attributor);
+        self.attributor.rename(&self.ledger);
+    }
+
+    fn attribute(&mut self, context: &mut Context, change: impl FnOnce(&mut Attributor, &mut Out)) {
+        let (mut doubts, mut moves, Context { now, events, .. }) = (Vec::new(), Vec::new(), &mut *context);
+        let (ledger, settings, cluster_id) = (&mut self.ledger, &*self.settings, self.id.as_ref());
+        change(
+            &mut self.attributor,
+            &mut Out { ledger, settings, now: *now, events, cluster_id, doubts: &mut doubts, moves: &mut moves },
+        );
+        self.probing.doubts.extend(doubts);
+        moves.iter().for_each(|(from, to)| context.note_move(self.position_key(from), Some(self.position_key(to))));
+    }
+
+    fn note_failover(&mut self, group: &Name) {
+        let at = self.health.failover_at(group);
+        self.ledger
+            .group_mut(&Reader::Group(group.clone()))
+            .into_iter()
+            .for_each(|it| it.failover_at = it.failover_at.max(at));
+    }
+
+    /// `at` is when they were seen.
+    fn learn_topics(&mut self, topics: &[Topic], at: Time, context: &mut Context) {
+        if self.ledger.topics.is_full() {
+            context.events.push(Event::limit(format!("Metadata has named more than {MAX_TOPIC_IDS} topic ids")));
+            let used = std::collections::HashSet::<_>::from_iter(
+                self.ledger.accounts().filter_map(|(_, it, _)| it.topic().cloned()),
+            );
+            self.ledger.topics.retain(|name| used.contains(name));
+        }
+        let mut has_new_id = false;
+        for topic in topics {
+            let (earlier, learned) =
+                (self.ledger.topics.current(&TopicRef::Name(topic.name.clone())), self.ledger.topics.learn(topic, at));
+            has_new_id |= matches!(learned, Learned::NewId | Learned::Recreated);
+            for partition in
+                self.ledger.partitions_of(&TopicRef::Name(topic.name.clone())).filter(|_| learned != Learned::Nothing)
+            {
+                if learned == Learned::Recreated {
+                    self.ledger.reset_log(&partition);
+                }
+                for key in self.ledger.keys_on(&partition) {
+                    self.ledger.enter(&key, &Who::default(), context.now, |entry| entry.learn_topic(earlier.tag()));
+                    self.ledger.note_partitions(&key, topic.partitions);
+                }
+            }
+            for bare in self.ledger.partitions_of(&TopicRef::Id(topic.id)).filter(|_| learned != Learned::Nothing) {
+                for from in self.ledger.keys_on(&bare) {
+                    let to =
+                        self.ledger.partition(&bare.0).map(|partition| Key { partition, reader: from.reader.clone() });
+                    self.ledger
+                        .remove(&from)
+                        .zip(to.as_ref())
+                        .into_iter()
+                        .for_each(|(account, to)| self.ledger.join(to, *account, context.now));
+                    context.note_move(self.position_key(&from), to.map(|to| self.position_key(&to)));
+                }
+            }
+        }
+        if has_new_id {
+            self.attributor.rename(&self.ledger);
+        }
+    }
+
+    fn position_key(&self, key: &Key) -> PositionKey {
+        PositionKey(self.number, key.clone())
+    }
+}
+
+impl Context<'_> {
+    fn step(&mut self) -> Step<'_> {
+        Step { now: self.now, events: self.events }
+    }
+
+    /// An account is gone, and its facts lie under another key if under any.
+    fn note_move(&mut self, from: PositionKey, to: Option<PositionKey>) {
+        match to {
+            Some(to) => self.incidents.follow_elsewhere(&from, to),
+            None => self.incidents.settle(&from, &[], self.now),
+        }
+        self.events.push(Event::Position(from, None));
+    }
+}

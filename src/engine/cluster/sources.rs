@@ -1,0 +1,279 @@
+//! The facts that do not come from traffic: the probe's and polling's answers, the journal and the state folder.
+
+use std::sync::Arc;
+
+use super::{Cluster, Context};
+use crate::conversation::{Listed, ListedAs};
+use crate::engine::detect::AT_ONCE;
+use crate::engine::inquiry::{Answers, Assigned};
+use crate::engine::ledger::{
+    Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Report, Run, Sidecar, Sight, Source, Stage,
+    Who,
+};
+use crate::engine::position::Position;
+use crate::model::{Committed, Name, Row, Time, Topic, TopicRef};
+
+/// So many groups do not lose their offsets together by anybody's wish.
+const MANY_GROUPS: usize = 3;
+
+impl Cluster {
+    pub fn polled(&mut self, ends: Answers, commits: Answers, context: &mut Context) {
+        // A group that is new has no log yet to note the ends in.
+        self.learn_topics(&ends.topics, context.now, context);
+        for (name, rows) in &commits.commits {
+            for partition in Vec::from_iter(
+                rows.iter().filter(|row| row.data.is_some()).filter_map(|row| self.ledger.partition(row)),
+            ) {
+                self.ledger.enter(&Key::of(name, &partition), &Who::default(), context.now, |_| ());
+            }
+        }
+        [ends, commits].into_iter().for_each(|answers| self.answered(answers, Source::Poll, context));
+    }
+
+    /// The commits were asked for before the bounds.
+    pub fn answered(&mut self, answers: Answers, source: Source, context: &mut Context) {
+        let (at, now) = (answers.requested_at, context.now);
+        // A client may have seen a topic created anew while these answers were on their way.
+        if answers.topics.iter().any(|topic| self.ledger.topics.resolve(&TopicRef::Id(topic.id)).is_none()) {
+            return;
+        }
+        self.learn_topics(&answers.topics, now, context);
+        // Their offsets went with them. Only a reader that was watched can be hurt when one is created anew.
+        for partition in Vec::from_iter(
+            answers.deleted_topics.into_iter().flat_map(|name| self.ledger.partitions_of(&TopicRef::Name(name))),
+        ) {
+            let is_only_polled =
+                |key: &Key| source == Source::Poll && self.ledger.account(key).is_some_and(|it| it.runs.is_empty());
+            let keys = Vec::from_iter(self.ledger.keys_on(&partition).into_iter().filter(is_only_polled));
+            keys.iter().for_each(|key| self.drop_account(key, context));
+        }
+        let who = Who {
+            broker: (source == Source::Poll && !answers.path.is_empty()).then(|| answers.path.clone()),
+            ..Who::default()
+        };
+        for (name, rows) in answers.commits {
+            self.note_failover(&name);
+            let epochs = &answers.coordinator_epochs;
+            let epoch = epochs.get(offsets_partition(&name, epochs.len())).copied();
+            if let Some(group) = self.ledger.group_mut(&Reader::Group(name.clone())).filter(|_| epoch.is_some()) {
+                group.failover_at =
+                    group.failover_at.max(group.coordinator_epoch.filter(|known| Some(*known) != epoch).map(|_| at));
+            }
+            let assigned = answers.members.get(&name);
+            let mut has_moved = false;
+            for row in rows {
+                let Some(key) = self.ledger.partition(&row).map(|partition| Key::of(&name, &partition)) else {
+                    continue;
+                };
+                let (commit, members) =
+                    (row.data.map(|stored| Commit::of(stored, at)), members(assigned, &key.partition));
+                has_moved |=
+                    self.report(&key, Report { commit, at, source, members, ..Report::default() }, &who, context);
+            }
+            if let Some(group) = self.ledger.group_mut(&Reader::Group(name)) {
+                group.coordinator_epoch = epoch.or(group.coordinator_epoch);
+                if has_moved
+                    || assigned.is_some_and(|it| *it != Assigned::NoMembers)
+                    || group.active_at == Time::default()
+                {
+                    group.active_at = at;
+                }
+            }
+        }
+        for rows in answers.bounds.chunk_by(|a, b| (&a.topic, a.partition) == (&b.topic, b.partition)) {
+            let Some(partition) = self.ledger.partition(&rows[0]) else { continue };
+            self.ledger.change_log(&partition, now, |log| rows.iter().for_each(|row| log.listed(row.data, at)));
+            let listed = |what| rows.iter().find(|row| row.data.what == what).map(|row| row.data.offset);
+            for key in self.ledger.keys_on(&partition) {
+                let Some(account) = self.ledger.account_mut(&key) else { continue };
+                listed(ListedAs::HighWatermark).into_iter().for_each(|end| account.note_log_end(end, at));
+                // Only a commit that is still there afterwards proves that the log start has passed it.
+                let (start, stored) = (listed(ListedAs::LogStart), account.stored().and_then(|(_, stored)| stored));
+                let is_passed = stored.is_some() && stored < start && !account.reader().is_some_and(Run::is_live);
+                if is_passed
+                    && !account.reports.last().is_some_and(|last| Some(last.log.0) == start && last.is_repeated)
+                {
+                    self.probing.doubts.insert(partition.clone());
+                }
+            }
+        }
+    }
+
+    /// Completes a report from what the ledger knew, and files it. Returns whether a commit that was known has moved.
+    fn report(&mut self, key: &Key, mut report: Report, who: &Who, context: &mut Context) -> bool {
+        let (account, offset, at, now) = (self.ledger.account(key), report.offset(), report.at, context.now);
+        let (known, confirmed_at) = account.map(|it| (it.stored(), it.confirmed_at)).unwrap_or_default();
+        if account.is_none() || known.map_or(offset.is_none(), |(since, _)| at < since) {
+            return false;
+        }
+        let (has_moved, is_first) = (known.is_some_and(|(_, known)| known != offset), confirmed_at == Time::default());
+        if let Some(group) = key.reader.group().filter(|_| known.is_some_and(|(_, known)| offset < known)) {
+            self.note_fall(group, now);
+        }
+        if let Some(offset) = offset.filter(|_| is_first && known.is_some()) {
+            context.incidents.note_restored(key, offset, now);
+        }
+        // It moved since it was last confirmed, which dates it well enough if that was only a round ago.
+        report.commit.iter_mut().for_each(|commit| commit.is_undated = !has_moved || is_first);
+        report.topic = self.ledger.topics.current(&key.partition.0.topic).tag();
+        report.is_after_failover = self.ledger.group(&key.reader).is_some_and(|it| it.failover_at > Some(confirmed_at));
+        report.is_repeated = known.is_some() && !has_moved;
+        self.ledger.enter(key, who, now, |Entry { account, log, .. }| {
+            report.log =
+                [log.start, log.end].map(|seen| seen.filter(|it| it.at <= at).map_or(0, |it| it.offset)).into();
+            account.confirmed_at = at;
+            if has_moved || (report.source == Source::Poll && offset.is_some()) {
+                account.active_at = now;
+            }
+            // What only bears out a reader that is at work says nothing.
+            if has_moved || !account.reader().is_some_and(|run| run.is_live() && run.stage == Stage::Served) {
+                account.report(report);
+            }
+        });
+        has_moved
+    }
+
+    fn note_fall(&mut self, group: &Name, now: Time) {
+        self.fallen.retain(|(at, other)| now.since(*at) < AT_ONCE && other != group);
+        self.fallen.push_back((now, group.clone()));
+        if self.fallen.len() < MANY_GROUPS {
+            return;
+        }
+        self.many_fell_at = Some(now);
+        while self.fallen.len() >= MANY_GROUPS
+            && let Some((_, group)) = self.fallen.pop_front()
+        {
+            self.fallen.iter().map(|(_, other)| other).chain([&group]).for_each(|group| self.ledger.touch_group(group));
+        }
+    }
+
+    /// A position as a sidecar published it, with its times on this process's clock.
+    pub fn published(&mut self, sidecar: &Arc<Sidecar>, position: Position, at: Time, context: &mut Context) {
+        let first_at = position.runs.iter().map(|run| run.began_at).max().unwrap_or(at);
+        let Some(key) = self.key_of(&position, first_at, context).filter(|_| !position.runs.is_empty()) else { return };
+        let is_current =
+            position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id));
+        for mut run in position.runs.iter().cloned() {
+            (run.sidecar, run.client_id) = (Some(sidecar.clone()), position.client_id.clone());
+            let who = Who { member: run.member, broker: position.broker.clone(), ..Who::default() };
+            self.ledger.enter(&key, &who, context.now, |entry| entry.merge(run));
+        }
+        self.ledger.note_partitions(&key, position.partition_count.unwrap_or(0));
+        self.ledger.enter(&key, &Who::default(), context.now, |entry| {
+            let bounds = [
+                (ListedAs::HighWatermark, position.high_watermark),
+                (ListedAs::LastStable, position.last_stable_offset),
+                (ListedAs::LogStart, position.log_start_offset),
+            ];
+            for (what, offset) in bounds.into_iter().filter(|_| is_current) {
+                offset.into_iter().for_each(|offset| {
+                    entry.log.listed(Listed { what, offset }, position.bounds_seen_at.map_or(at, Time::from))
+                });
+            }
+            let is_latest = entry.account.reader().is_some_and(|run| run.sidecar.as_ref() == Some(sidecar));
+            if let Some((offset, asked_at)) = position.fetch_offset.zip(position.fetched_at).filter(|_| is_latest) {
+                let (delivered, asked_at, attribution) =
+                    (position.delivered_offset.unwrap_or(-1), asked_at.into(), position.attribution);
+                // Only its lag shows whether the reader stops at the last stable offset.
+                let lag_to_end =
+                    position.high_watermark.zip(position.committed_offset).map(|(end, committed)| end - committed);
+                let read_committed = position.last_stable_offset < position.high_watermark && position.lag < lag_to_end;
+                let fetches = entry.account.fetches.insert(Fetches {
+                    attribution,
+                    read_committed,
+                    offset,
+                    delivered,
+                    asked_at,
+                    ..Fetches::default()
+                });
+                if let Some((committed, millis)) = position.committed_offset.zip(position.waiting_since_millis) {
+                    fetches.timeline.push(committed, committed.saturating_add(1), millis);
+                }
+            }
+        });
+    }
+
+    /// A position as an earlier process left it. What it had found is not found again.
+    pub fn remember(&mut self, position: Position, context: &mut Context) {
+        let at = position.active_at().map_or(context.now, Time::from).min(context.now);
+        let Some(key) = self.key_of(&position, at, context) else { return };
+        let topic = self.ledger.topics.current(&key.partition.0.topic);
+        // Positions in a topic that has since been created anew are worth nothing.
+        if position.topic_id.is_some_and(|id| topic.id != Some(id)) {
+            return;
+        }
+        let committed_at = position.committed_by().map_or(at, Time::from).min(context.now);
+        let (leader_epoch, metadata, is_undated) =
+            (position.committed_leader_epoch, position.committed_metadata, position.committed_at.is_none());
+        let commit = position.committed_offset.map(|offset| Commit {
+            is_undated,
+            ..Commit::of(Committed { offset, leader_epoch, metadata }, committed_at)
+        });
+        let source = if position.client_id.is_some() || self.settings.is_hub { Source::Memory } else { Source::Client };
+        let (who, now) = (Who { broker: position.broker, ..Who::default() }, context.now);
+        self.ledger.enter(&key, &who, now, |entry| {
+            let account = &mut *entry.account;
+            // Runs that a journal has brought back must not be judged against what they came to.
+            if account.runs.iter().all(|run| run.sidecar.is_none()) {
+                position.ranges.iter().for_each(|span| account.settled.mark(span.from, span.to, span.status));
+            }
+            account.client_id = position.client_id.clone();
+            if let Some(mut run) =
+                position.runs.into_iter().rfind(|run| run.is_reader()).filter(|run| run.acted_at() <= now)
+            {
+                run.end.get_or_insert_with(|| Box::new(End { at, how: Ending::CutOff }));
+                // It may have read on, or sought back, after the last checkpoint.
+                if run.can_resume() {
+                    (run.sight, run.highest_commit) = (run.sight.max(Sight::LacksProgress), -1);
+                }
+                (run.is_settled, run.client_id) = (true, position.client_id);
+                account.runs.insert(0, run);
+            }
+            if commit.is_some() && account.runs.first().and_then(|run| run.committed()) != position.committed_offset {
+                account.report(Report { commit, at: committed_at, topic: topic.tag(), source, ..Report::default() });
+            }
+            account.active_at = if account.runs.len() > 1 { now } else { at };
+        });
+        self.ledger.note_partitions(&key, position.partition_count.unwrap_or(0));
+    }
+
+    /// Whose sidecars have gone or come back.
+    pub fn note_presence(&mut self, boots: &[u64]) {
+        let is_theirs =
+            |run: &Run| run.end.is_none() && run.sidecar.as_ref().is_some_and(|it| boots.contains(&it.boot));
+        self.ledger.keys(|_, account| account.runs.iter().any(is_theirs)).iter().for_each(|key| self.ledger.touch(key));
+    }
+
+    /// `at` is when the position's topic id was seen.
+    fn key_of(&mut self, position: &Position, at: Time, context: &mut Context) -> Option<Key> {
+        let (group, name) = (position.group.as_ref()?, position.topic.clone()?);
+        if let Some(id) = position.topic_id {
+            self.learn_topics(
+                &[Topic { name: name.clone(), id, partitions: position.partition_count.unwrap_or(0) }],
+                at,
+                context,
+            );
+        }
+        Some(Key::of(
+            group,
+            &self.ledger.partition(&Row { topic: TopicRef::Name(name), partition: position.partition, data: () })?,
+        ))
+    }
+}
+
+fn members(assigned: Option<&Assigned>, partition: &Partition) -> Members {
+    match assigned {
+        None => Members::Unknown,
+        Some(Assigned::NoMembers) => Members::None,
+        Some(Assigned::Topics(topics)) if partition.topic().is_some_and(|it| !topics.contains(it)) => {
+            Members::OnOtherTopics
+        }
+        Some(_) => Members::OnThisTopic,
+    }
+}
+
+/// The partition of `__consumer_offsets` that holds a group, by Java's hash of its name.
+fn offsets_partition(group: &str, count: usize) -> usize {
+    let hash = group.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % count.max(1)
+}

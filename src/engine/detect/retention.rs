@@ -1,0 +1,66 @@
+//! A reader must stay ahead of deletion.
+//!
+//! The log start moves in steps, a segment or more at a time. So the time that is left is a range, and after one
+//! step there is no pace to tell it from.
+
+use std::time::Duration;
+
+use super::{Cause, Finding, Life, Scope, Verdict};
+use crate::engine::damage::Range;
+use crate::engine::incident::Severity;
+use crate::engine::ledger::{Members, Stage};
+
+/// Time for a running reader to show its pace.
+const WATCH_FOR: Duration = Duration::from_secs(3);
+/// After a single step, a reader that clears the next one this soon is in no danger.
+const ESCAPES_WITHIN: Duration = Duration::from_secs(60);
+
+pub fn risk<'a>(scope: Scope<'a>, verdict: &mut Verdict) -> Option<Finding<'a>> {
+    let Scope { account, log, now, .. } = scope;
+    let (since, needed_then) = account.trouble.as_ref()?.chased.filter(|_| !scope.is_purged())?;
+    let steps = &log.steps[log.steps.partition_point(|step| step.at < since)..];
+    let (first, last, start, end) = (steps.first()?, steps.last()?, log.start?.offset, log.end?.offset);
+    let (run, report) = (account.reader().filter(|run| run.is_live()), account.reports.last());
+    // A reader that keeps its offsets elsewhere may leave an old commit behind, which says nothing about it.
+    let is_on_its_own = run.is_some_and(|run| {
+        run.stage >= Stage::Located && run.commit.is_none() && verdict.books.stored_offset() != Some(run.from)
+    });
+    let needed =
+        if is_on_its_own { run?.position } else { verdict.books.end.filter(|_| verdict.books.stored.is_some())? };
+    let members = report.map(|report| report.members).unwrap_or_default();
+    let is_known = match run {
+        Some(run) if run.sidecar.is_none() => verdict.has_come(since + WATCH_FOR, now),
+        // The partition is read elsewhere, or may be. Its pace shows only in a later commit.
+        _ if run.is_some() || members == Members::OnThisTopic => {
+            account.confirmed_at > since.max(first.at) + WATCH_FOR / 3
+        }
+        _ => account.confirmed_at >= first.at,
+    };
+    // A reader in the newer half of the log keeps up, however short retention is.
+    let (margin, largest) = (needed.saturating_sub(start), steps.iter().map(|step| step.to - step.from).max()?);
+    if !is_known
+        || needed >= last.log_end
+        || end.saturating_sub(needed) < margin.max(2)
+        || (margin < 0 && run.is_none())
+    {
+        return None;
+    }
+    let pace = needed.saturating_sub(needed_then).max(0) as f64 / now.since(since).as_secs_f64().max(1.0);
+    let (watched, mut time_left) = (last.at.since(first.at), None);
+    let is_near = if watched.is_zero() {
+        margin as f64 + pace * ESCAPES_WITHIN.as_secs_f64() <= largest as f64
+    } else {
+        let closing = (last.to - first.to) as f64 / watched.as_secs_f64() - pace;
+        let left = Duration::try_from_secs_f64(margin.max(0) as f64 / closing).ok().filter(|_| closing > 0.0)?;
+        let (left, period) = (left.saturating_sub(now.since(last.at)), watched / (steps.len() as u32 - 1));
+        time_left = Some((left.saturating_sub(period), left.saturating_add(period)));
+        margin <= largest
+            || verdict.has_come(now + left.saturating_sub(period).saturating_sub(scope.settings.retention_horizon), now)
+    };
+    let severity = if members == Members::OnOtherTopics { Severity::Info } else { Severity::Warning };
+    let mut found = Finding::new(Cause::LogStartApproaching, severity, Some(needed), first.at);
+    (found.life, found.last_at, found.count) = (Life::Ongoing, last.at, steps.len() as u64);
+    (found.damage.at_risk, found.time_left, found.run, found.report) =
+        (Range::new(needed, end), time_left, run, report);
+    is_near.then_some(found)
+}

@@ -1,0 +1,493 @@
+//! The one store of incidents: their ids, their life, and who has told of each.
+//!
+//! An incident *follows* a finding for as long as the ledger has the facts behind it. One that follows nothing, since
+//! its facts are settled, or it comes from a sidecar or an earlier process, lives on until its time is up.
+
+mod advice;
+mod record_times;
+mod reports;
+mod words;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use record_times::Dates;
+use reports::Mention;
+pub use words::Surroundings;
+
+use super::damage::Damage;
+use super::detect::{Cause, Finding, Life};
+use super::event::{Counter, Event, Labels, PositionKey};
+use super::incident::{Evidence, Incident, Kind, Severity, State};
+use super::ledger::{Key, RunId, Stage};
+use super::settings::Settings;
+use crate::model::{Name, Time};
+
+/// Notes may take only half of this, and warnings three quarters, so that neither keeps out a loss.
+const MAX_OPEN: usize = 20_000;
+/// Of one kind, for one reader on one partition. An application that seeks all day would have no end of them.
+const MAX_OPEN_NOTES: usize = 5;
+/// Kept apart for `info` and for the rest, so that rebalances never push a loss off the list.
+const MAX_RESOLVED: usize = 2_000;
+/// Past this, the first half and the latest stay.
+const MAX_EVIDENCE: usize = 20;
+/// How long a finding waits for what would clear it. At a proxy that is the next fetch, which a long poll may hold
+/// up. At a hub it is the last word of the pod before.
+const DOUBT_AT_PROXY: Duration = Duration::from_millis(650);
+const DOUBT_AT_HUB: Duration = Duration::from_millis(1500);
+/// What ended longer ago than this is listed without being announced.
+const NEWS_FOR: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct Incidents {
+    /// What takes the engine's times to the wall clock.
+    pub clock_jump: SignedDuration,
+    /// While a hub reads its journal's past, nothing is announced. At the exit, nothing is doubted.
+    pub is_muted: bool,
+    pub is_exiting: bool,
+    settings: Arc<Settings>,
+    entries: HashMap<Name, Entry>,
+    followers: HashMap<PositionKey, Followers>,
+    /// By topic and partition.
+    nearby: HashMap<(Option<Name>, i32), Vec<Name>>,
+    endings: BTreeSet<(Time, Name)>,
+    mentions: VecDeque<Mention>,
+    open: usize,
+    /// Notes, and the rest.
+    resolved: [VecDeque<Name>; 2],
+    /// What the outputs have not been told.
+    changed: BTreeSet<Name>,
+    unsaid: Vec<Event>,
+}
+
+#[derive(Default)]
+struct Followers {
+    ids: Vec<Name>,
+    /// When findings that are not shown yet were first made.
+    doubted: Vec<(Kind, Time)>,
+}
+
+struct Entry {
+    incident: Incident,
+    /// As the outputs last had it, and how many deleted, skipped and replayed offsets they have counted.
+    shown: Option<Arc<Incident>>,
+    counted: [u64; 3],
+    ends_at: Option<Time>,
+    /// The finding as it was when the words were last chosen, and when that was.
+    followed: Option<(Digest, Time)>,
+    /// The sidecars that have told of it, each with its own id for it.
+    reporters: Vec<(u64, Name)>,
+    /// Damage that is known from elsewhere, and stands until a reader's start gives better.
+    inherited: Damage,
+    dates: Dates,
+}
+
+/// All of a finding that its words depend on.
+#[derive(Clone, PartialEq)]
+struct Digest {
+    first_at: Time,
+    cause: Cause,
+    severity: Severity,
+    life: Life,
+    offset: Option<i64>,
+    damage: Damage,
+    count: u64,
+    run: Option<(RunId, Stage)>,
+    /// Only once it has passed some of what was skipped.
+    log_start: Option<i64>,
+    cluster_id: Option<Name>,
+    key: PositionKey,
+}
+
+impl Incidents {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// Brings a position's incidents in line with its findings. Gives the time at which to call it again.
+    pub fn follow(&mut self, key: &PositionKey, around: &Surroundings, findings: &[Finding]) -> Option<Time> {
+        if findings.is_empty() && !self.followers.contains_key(key) {
+            return None;
+        }
+        let (now, Followers { mut ids, doubted }) = (around.scope.now, self.followers.remove(key).unwrap_or_default());
+        // Facts that come late may move a finding's beginning, so those that are left over pair by their kind alone.
+        let mut pairs = vec![None; findings.len()];
+        for is_exact in [true, false] {
+            for (found, pair) in findings.iter().zip(&mut pairs).rev().filter(|(_, pair)| pair.is_none()) {
+                let digest = |id: &Name| {
+                    self.entries.get(id).and_then(|entry| entry.followed.as_ref()).map(|(digest, _)| digest)
+                };
+                let fits =
+                    |it: &Digest| it.cause.kind() == found.cause.kind() && (it.first_at == found.first_at || !is_exact);
+                *pair = ids.iter().rposition(|id| digest(id).is_some_and(fits)).map(|index| ids.remove(index));
+            }
+        }
+        ids.iter().for_each(|id| self.withdraw(id, now));
+        let (mut followers, mut due) = (Followers::default(), Vec::new());
+        for (found, id) in findings.iter().zip(pairs) {
+            let kind = found.cause.kind();
+            let since = doubted.iter().find(|(own, _)| *own == kind).map_or(now, |(_, since)| *since);
+            let id = id.or_else(|| self.take_over(found, around));
+            if id.is_none() && now < since + self.doubt(found) {
+                followers.doubted.push((kind, since));
+                due.push(since + self.doubt(found));
+            } else if let Some(id) = id.or_else(|| self.introduce(found, around)) {
+                due.extend(self.update(&id, key, found, around));
+                followers.ids.push(id);
+            }
+        }
+        if !followers.ids.is_empty() || !followers.doubted.is_empty() {
+            self.followers.insert(key.clone(), followers);
+        }
+        due.into_iter().min()
+    }
+
+    pub fn is_following_open(&self, key: &PositionKey) -> bool {
+        let is_open = |id: &Name| self.entries.get(id).is_some_and(|entry| entry.incident.state == State::Open);
+        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_open))
+    }
+
+    pub fn is_doubting(&self, key: &PositionKey) -> bool {
+        self.followers.get(key).is_some_and(|followers| !followers.doubted.is_empty())
+    }
+
+    pub fn doubted_in(&self, cluster: u64) -> Vec<Key> {
+        let doubted = self.followers.iter().filter(|(key, it)| key.0 == cluster && !it.doubted.is_empty());
+        doubted.map(|(key, _)| key.1.clone()).collect()
+    }
+
+    /// The facts behind them now lie under another key.
+    pub fn follow_elsewhere(&mut self, from: &PositionKey, to: PositionKey) {
+        if let Some(followers) = self.followers.remove(from) {
+            self.followers.entry(to).or_default().ids.extend(followers.ids);
+        }
+    }
+
+    /// The position's older facts are gone, and only these findings are left. The other incidents stand as they are.
+    pub fn settle(&mut self, key: &PositionKey, left: &[(Cause, Option<i64>)], now: Time) {
+        let Some(mut followers) = self.followers.remove(key) else { return };
+        for id in std::mem::take(&mut followers.ids) {
+            let digest = self.entries.get(&id).and_then(|entry| entry.followed.as_ref());
+            match digest.is_some_and(|(it, _)| left.contains(&(it.cause, it.offset))) {
+                true => followers.ids.push(id),
+                false => self.orphan(&id, now, now),
+            }
+        }
+        self.followers
+            .extend((!followers.ids.is_empty() || !followers.doubted.is_empty()).then(|| (key.clone(), followers)));
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        self.attach_mentions(now);
+        while self.endings.first().is_some_and(|(due, _)| *due <= now)
+            && let Some((_, id)) = self.endings.pop_first()
+        {
+            self.set_end(&id, Some(now), now);
+        }
+    }
+
+    /// Tells the outputs all that has changed, each as it now stands.
+    pub fn announce(&mut self, now: Time, events: &mut Vec<Event>) {
+        if self.is_muted {
+            return;
+        }
+        events.append(&mut self.unsaid);
+        while let Some(id) = self.changed.pop_first() {
+            let Some(entry) = self.entries.get_mut(&id) else { continue };
+            let incident = Arc::new(entry.incident.clone());
+            let before = entry.shown.replace(incident.clone());
+            let is_history = before.is_none() && entry.ends_at.is_some_and(|at| now.since(at) > NEWS_FOR);
+            let Incident { cluster_id, group, topic, kind, severity, damage, .. } = &*incident;
+            let labels = Labels { cluster_id: cluster_id.clone(), group: group.clone(), topic: topic.clone() };
+            let mut count =
+                |counter, amount| events.extend((!is_history).then(|| Event::Count(labels.clone(), counter, amount)));
+            if before.as_ref().is_none_or(|before| before.severity < *severity) {
+                count(Counter::Incidents(*kind, *severity), 1);
+            }
+            damage.count_beyond(&mut entry.counted, |name, offsets| count(Counter::DamagedOffsets(name), offsets));
+            let is_news = !is_history && before.is_none_or(|before| incident.is_news_after(&before));
+            events.push(Event::Incident { incident, is_news });
+        }
+    }
+
+    /// A refusal is its own proof, and a condition has had its wait.
+    fn doubt(&self, found: &Finding) -> Duration {
+        use Kind::*;
+        let is_condition = matches!(
+            found.cause.kind(),
+            CommitFailed | CommitStalled | PartitionAbandoned | TransactionBlocked | RetentionRisk
+        );
+        match found.run {
+            _ if self.is_exiting || is_condition => Duration::ZERO,
+            _ if self.settings.is_hub => DOUBT_AT_HUB,
+            Some(run) if run.refusal.is_some() && found.cause.kind() == OffsetOutOfRange => Duration::ZERO,
+            _ if found.cause.kind() == StartedWithoutOffset => Duration::ZERO,
+            _ => DOUBT_AT_PROXY,
+        }
+    }
+
+    /// The incident that tells of the same thing already, and follows no finding.
+    fn take_over(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
+        let id = self.find(&around.blank(found, self.clock_jump), |entry| entry.followed.is_none())?;
+        let entry = self.entries.get_mut(&id)?;
+        entry.inherited = Damage { at_risk: None, ..entry.incident.damage };
+        Some(id)
+    }
+
+    fn introduce(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
+        let (now, mut incident) = (around.scope.now, around.blank(found, self.clock_jump));
+        // What has long been over was listed in its time, and has since made room for others.
+        if self.end_of(found.life, now).is_some_and(|end| end <= now)
+            && around.scope.account.changed_at + NEWS_FOR < now
+        {
+            return None;
+        }
+        let salt = found.run.map_or(found.first_at.wall().as_millisecond().unsigned_abs(), |run| run.id);
+        incident.id = self.id_for(&incident, salt);
+        if incident.severity > Severity::Info {
+            let signs = (around.signs)()
+                .into_iter()
+                .map(|(at, what)| Evidence { at: at.shifted(self.clock_jump).wall(), what });
+            incident.evidence.extend(signs);
+        }
+        self.add(incident, now)
+    }
+
+    /// Gives the time at which to call it again.
+    fn update(&mut self, id: &Name, key: &PositionKey, found: &Finding, around: &Surroundings) -> Option<Time> {
+        let (now, &Finding { first_at, cause, severity, life, offset, damage, count, .. }) = (around.scope.now, found);
+        let (ends_at, entry) = (self.end_of(life, now), self.entries.get_mut(id)?);
+        let is_known = found.run.is_some_and(|run| run.stage >= Stage::Located) || !entry.inherited.is_loss();
+        let damage = if is_known { damage } else { Damage { at_risk: damage.at_risk, ..entry.inherited } };
+        let log_start = around
+            .scope
+            .log
+            .start
+            .map(|start| start.offset)
+            .filter(|start| damage.skipped.is_some_and(|it| it.from() < *start));
+        let (run, cluster_id, key) =
+            (found.run.map(|run| (run.id, run.stage)), around.cluster_id.cloned(), key.clone());
+        let digest = Digest { first_at, cause, severity, life, offset, damage, count, run, log_start, cluster_id, key };
+        let timeline = around
+            .scope
+            .account
+            .fetches
+            .as_ref()
+            .map(|it| &it.timeline)
+            .filter(|it| it.is_exact() && !self.settings.is_hub);
+        let has_new_dates =
+            entry.incident.state == State::Open && entry.dates.update(&damage, |offset| timeline?.written_at(offset));
+        match &entry.followed {
+            Some((known, _)) if *known == digest && !has_new_dates => return None,
+            // Each new figure is a line in the log, so those of a growing risk come ever further apart.
+            Some((known, at))
+                if cause.kind() == Kind::CommitStalled
+                    && *known == (Digest { damage: known.damage, ..digest.clone() }) =>
+            {
+                let due = *at + at.since(first_at) / 10;
+                if now < due {
+                    return Some(due);
+                }
+            }
+            _ => {}
+        }
+        let is_rewritten =
+            entry.followed.replace((digest, now)).is_some_and(|(known, _)| known.life == life && known.count == count)
+                && entry.incident.state == State::Resolved;
+        let (earlier, found) = (&mut entry.incident, Finding { damage, ..found.clone() });
+        let blank = around.blank(&found, self.clock_jump);
+        let found_by = blank.found_by.max(earlier.found_by.filter(|_| cause.kind() != Kind::StartedWithoutOffset));
+        let (id, first_seen, record_times) =
+            (id.clone(), earlier.first_seen.min(blank.first_seen), entry.dates.of(&damage));
+        let (severity, count) = (blank.severity.max(earlier.severity), blank.count.max(earlier.count));
+        let evidence = std::mem::take(&mut earlier.evidence);
+        // Its offsets stay those of the topic that it happened in.
+        let topic_id = earlier.topic_id.filter(|_| cause != Cause::TopicIdChanged).or(blank.topic_id);
+        *earlier = Incident {
+            id: id.clone(),
+            state: earlier.state,
+            severity,
+            count,
+            first_seen,
+            found_by,
+            record_times,
+            evidence,
+            topic_id,
+            ..blank
+        };
+        for (at, what) in around.tell(&found, earlier) {
+            entry.add_evidence(Evidence { at: at.shifted(self.clock_jump).wall(), what });
+        }
+        self.set_end(&id, if is_rewritten { Some(now).min(ends_at.or(Some(now))) } else { ends_at }, now);
+        None
+    }
+
+    /// The finding is no more: its trouble has ended, or later facts have shown that there was none.
+    fn withdraw(&mut self, id: &Name, now: Time) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        if std::mem::take(&mut entry.inherited).is_loss() {
+            return self.orphan(id, now, now);
+        }
+        let what = if entry.incident.damage.is_loss() {
+            "Later facts show that nothing was missed or repeated."
+        } else {
+            "It has ended."
+        };
+        entry.followed = None;
+        if entry.incident.state == State::Open || entry.incident.damage.is_loss() {
+            entry.add_evidence(Evidence { at: now.shifted(self.clock_jump).wall(), what: what.to_owned() });
+            (entry.incident.damage, entry.incident.record_times, entry.incident.remedies) = Default::default();
+            self.set_end(id, Some(now), now);
+        }
+    }
+
+    /// Nobody follows it any more. A condition ends with that, and a loss stays open for its time from `since`.
+    fn orphan(&mut self, id: &Name, since: Time, now: Time) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        entry.followed = None;
+        if entry.ends_at.is_none() {
+            let end = if entry.is_loss() { since + self.settings.loss_open_for } else { now };
+            self.set_end(id, Some(end), now);
+        }
+    }
+
+    fn end_of(&self, life: Life, now: Time) -> Option<Time> {
+        match life {
+            Life::Ongoing => None,
+            Life::MovedOn(at) => Some(at + self.settings.loss_open_for),
+            Life::Over => Some(now),
+        }
+    }
+
+    /// The one way in which an incident opens or resolves.
+    fn set_end(&mut self, id: &Name, ends_at: Option<Time>, now: Time) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        std::mem::replace(&mut entry.ends_at, ends_at)
+            .into_iter()
+            .for_each(|old| _ = self.endings.remove(&(old, id.clone())));
+        self.endings.extend(ends_at.filter(|end| *end > now).map(|end| (end, id.clone())));
+        self.changed.insert(id.clone());
+        let state = if ends_at.is_some_and(|end| end <= now) { State::Resolved } else { State::Open };
+        let list = usize::from(entry.incident.severity > Severity::Info);
+        match (std::mem::replace(&mut entry.incident.state, state), state) {
+            (State::Resolved, State::Open) => {
+                self.open += 1;
+                self.resolved.iter_mut().for_each(|list| list.retain(|other| other != id));
+            }
+            (State::Open, State::Resolved) => {
+                self.open -= 1;
+                self.resolved[list].push_back(id.clone());
+                if let Some(oldest) =
+                    (self.resolved[list].len() > MAX_RESOLVED).then(|| self.resolved[list].pop_front()).flatten()
+                {
+                    self.forget(&oldest);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, incident: Incident, now: Time) -> Option<Name> {
+        let room = match incident.severity {
+            _ if incident.kind == Kind::OffsetLost => MAX_OPEN,
+            Severity::Info => MAX_OPEN / 2,
+            Severity::Warning => MAX_OPEN / 4 * 3,
+            Severity::Critical => MAX_OPEN,
+        };
+        if self.open >= room {
+            let limit = Event::limit(format!(
+                "too many incidents are open: at most {MAX_OPEN} are followed, and mild ones give way"
+            ));
+            self.unsaid.extend((!matches!(self.unsaid.last(), Some(Event::Blind(_)))).then_some(limit));
+            return None;
+        }
+        let is_alike = |it: &Incident| {
+            (it.kind, it.severity, it.state) == (incident.kind, Severity::Info, State::Open)
+                && (&it.group, &it.client_id) == (&incident.group, &incident.client_id)
+        };
+        let alike = Vec::from_iter(
+            self.near(&incident).filter(|entry| is_alike(&entry.incident)).map(|entry| entry.incident.id.clone()),
+        );
+        alike.iter().rev().skip(MAX_OPEN_NOTES - 1).for_each(|id| self.set_end(id, Some(now), now));
+        let (id, incident) = (incident.id.clone(), Incident { state: State::Open, ..incident });
+        self.nearby.entry((incident.topic.clone(), incident.partition)).or_default().push(id.clone());
+        let (shown, counted, ends_at, followed, reporters, inherited, dates) = Default::default();
+        self.entries
+            .insert(id.clone(), Entry { incident, shown, counted, ends_at, followed, reporters, inherited, dates });
+        self.open += 1;
+        Some(id)
+    }
+
+    fn forget(&mut self, id: &Name) {
+        let Some(Entry { incident, shown, followed, .. }) = self.entries.remove(id) else { return };
+        // It may have been filed before its topic had a name.
+        for place in [(incident.topic, incident.partition), (None, incident.partition)] {
+            if self.nearby.get_mut(&place).is_some_and(|ids| (ids.retain(|other| other != id), ids.is_empty()).1) {
+                self.nearby.remove(&place);
+            }
+        }
+        if let Some((Digest { key, .. }, _)) = followed
+            && self
+                .followers
+                .get_mut(&key)
+                .is_some_and(|it| (it.ids.retain(|other| other != id), it.ids.is_empty() && it.doubted.is_empty()).1)
+        {
+            self.followers.remove(&key);
+        }
+        self.unsaid.extend(shown.map(|_| Event::IncidentForgotten(id.clone())));
+    }
+
+    /// Oldest first.
+    fn near(&self, incident: &Incident) -> impl DoubleEndedIterator<Item = &Entry> {
+        let (ids, cluster_id) =
+            (self.nearby.get(&(incident.topic.clone(), incident.partition)), incident.cluster_id.clone());
+        ids.into_iter()
+            .flatten()
+            .filter_map(|id| self.entries.get(id))
+            .filter(move |entry| entry.incident.cluster_id == cluster_id)
+    }
+
+    /// Every proxy and hub comes to the same id for the same loss, in every run and every release. Where only one
+    /// can have seen it, `salt` tells it from the next at the same offset.
+    fn id_for(&self, incident: &Incident, salt: u64) -> Name {
+        use Kind::*;
+        let Incident { kind, cluster_id, group, topic, partition, offset, .. } = incident;
+        let is_shared = matches!(
+            kind,
+            OffsetLost
+                | OffsetOutOfRange
+                | LogTruncated
+                | TopicRecreated
+                | ReplayLoop
+                | RetentionRisk
+                | StartedWithoutOffset
+        );
+        let first = if is_shared && group.is_some() { 0 } else { salt };
+        let ids = (0_u64..).map(|repeat| {
+            let facts = (kind, (cluster_id, group, topic, partition), offset, first.wrapping_add(repeat));
+            let digest = ring::digest::digest(&ring::digest::SHA256, &serde_json::to_vec(&facts).unwrap_or_default());
+            Name::from(digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+        });
+        ids.into_iter().find(|id| !self.entries.contains_key(id)).unwrap_or_default()
+    }
+}
+
+impl Entry {
+    fn is_loss(&self) -> bool {
+        use Kind::*;
+        self.incident.damage.is_loss()
+            || matches!(self.incident.kind, OffsetLost | OffsetOutOfRange | LogTruncated | TopicRecreated)
+    }
+
+    fn add_evidence(&mut self, new: Evidence) {
+        let evidence = &mut self.incident.evidence;
+        if evidence.iter().all(|known| known.what != new.what) {
+            evidence.insert(evidence.partition_point(|known| known.at <= new.at), new);
+        }
+        if evidence.len() > MAX_EVIDENCE {
+            evidence.remove(MAX_EVIDENCE / 2);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Renders remedies as sentences and commands. Names from the wire stay text in all of them.
+
+use crate::engine::damage::Range;
+use crate::engine::incident::{Incident, Remedy, Severity};
+use crate::engine::settings::Settings;
+use crate::model::{Name, bash_quoted};
+
+pub struct Advice<'a> {
+    settings: &'a Settings,
+    broker: Option<Name>,
+}
+
+impl<'a> Advice<'a> {
+    pub fn new(settings: &'a Settings, broker: Option<Name>) -> Self {
+        Self { settings, broker }
+    }
+
+    /// What gets back the part of the skipped records that is still in the log.
+    pub fn for_skipped(incident: &Incident, log_start: Option<i64>) -> Vec<Remedy> {
+        let left = incident.damage.skipped.and_then(|it| Range::new(it.from().max(log_start.unwrap_or(0)), it.to()));
+        let rewind =
+            left.filter(|_| incident.group.is_some()).map(|range| Remedy::Restore { offset: Some(range.from()) });
+        left.map(|range| Remedy::Replay { range }).into_iter().chain(rewind).collect()
+    }
+
+    /// The sentences on an incident's remedies and on the damage that has none. Commands stand between backticks.
+    pub fn on_damage(&self, incident: &Incident) -> Vec<String> {
+        let replay = incident
+            .remedies
+            .iter()
+            .find_map(|remedy| if let Remedy::Replay { range } = remedy { Some(*range) } else { None });
+        let mut advice = Vec::from_iter(incident.remedies.iter().filter_map(|remedy| match (*remedy, replay) {
+            (Remedy::Replay { .. }, _) => Some(format!(
+                "Get the skipped records back before retention removes them. This prints them, or with --to-topic copies \
+                 them to a topic: `{}`.",
+                self.replay(incident)
+            )),
+            (Remedy::Restore { offset }, Some(range)) => {
+                Some(format!("Or stop the group and rewind it, which also repeats all from {} on: `{}`.", range.to(), self.reset(incident, offset)))
+            }
+            (Remedy::Restore { offset: None }, None) => Some(format!("To go on from the log start, stop the group and run `{}`.", self.reset(incident, None))),
+            (Remedy::Restore { offset: Some(offset) }, None) => {
+                Some(format!("To have the group go on from offset {offset}, stop it and run `{}`.", self.reset(incident, Some(offset))))
+            }
+            (Remedy::Other, _) => None,
+        }));
+        if incident.damage.skipped.is_some() && incident.damage.skipped != replay {
+            advice.push(format!(
+                "Retention has since taken {} of the skipped records.",
+                if replay.is_some() { "some" } else { "all" }
+            ));
+        }
+        if incident.damage.deleted.is_some() {
+            advice
+                .push("The deleted records are gone from Kafka; only their producer or a backup has them.".to_owned());
+        }
+        if incident.damage.replayed.is_some() {
+            advice.push("Expect duplicates, and stop the consumer if it is not idempotent.".to_owned());
+        }
+        advice
+    }
+
+    /// Makes a sidecar's incident the hub's. Its `replay` command would ask the sidecar, which may be gone.
+    pub fn take_over(&self, incident: &mut Incident) {
+        if incident.damage.skipped.is_some() {
+            if incident.remedies.is_empty() {
+                incident.remedies = Self::for_skipped(incident, None);
+            }
+            incident.advice = format!("{} See {}.", self.on_damage(incident).join(" "), incident.kind.runbook());
+        }
+        if self.is_ignored(incident) && incident.severity > Severity::Info {
+            incident.severity = Severity::Info;
+            incident.advice.insert_str(0, "This is only a note, because the group matches hub.ignore_groups. ");
+        }
+    }
+
+    pub fn is_ignored(&self, incident: &Incident) -> bool {
+        incident
+            .group
+            .as_ref()
+            .is_some_and(|group| self.settings.ignored_groups.iter().any(|pattern| pattern.matches(group)))
+    }
+
+    pub fn bounds(&self, incident: &Incident) -> String {
+        format!(
+            "kafka-get-offsets.sh {} {} --time earliest",
+            self.bootstrap(),
+            option("topic-partitions", &partition(incident))
+        )
+    }
+
+    pub fn members(&self, incident: &Incident) -> String {
+        format!("{} --describe --members", self.groups(incident))
+    }
+
+    pub fn producers(&self, incident: &Incident) -> String {
+        let topic = option("topic", incident.topic.as_deref().unwrap_or("TOPIC"));
+        format!(
+            "kafka-transactions.sh {} describe-producers {topic} --partition {}",
+            self.bootstrap(),
+            incident.partition
+        )
+    }
+
+    pub fn transactions(&self) -> String {
+        format!("kafka-transactions.sh {} list", self.bootstrap())
+    }
+
+    fn replay(&self, incident: &Incident) -> String {
+        let flag = |(name, value): &(&str, Option<String>)| {
+            value.as_ref().map_or(format!(" --{name}"), |it| format!(" {}", option(name, it)))
+        };
+        let flags: String = self.settings.command_flags.iter().map(flag).collect();
+        format!(
+            "offsetwatch replay {} {}{flags} --execute",
+            option("incident", &incident.id),
+            option("bootstrap", self.broker())
+        )
+    }
+
+    fn reset(&self, incident: &Incident, offset: Option<i64>) -> String {
+        let target = offset.map_or_else(|| "--to-earliest".to_owned(), |offset| format!("--to-offset {offset}"));
+        format!(
+            "{} {} --reset-offsets {target} --execute",
+            self.groups(incident),
+            option("topic", &partition(incident))
+        )
+    }
+
+    fn groups(&self, incident: &Incident) -> String {
+        format!(
+            "kafka-consumer-groups.sh {} {}",
+            self.bootstrap(),
+            option("group", incident.group.as_deref().unwrap_or("GROUP"))
+        )
+    }
+
+    fn bootstrap(&self) -> String {
+        option("bootstrap-server", self.broker())
+    }
+
+    fn broker(&self) -> &str {
+        self.broker.as_deref().unwrap_or("BROKER")
+    }
+}
+
+fn partition(incident: &Incident) -> String {
+    format!("{}:{}", incident.topic.as_deref().unwrap_or("TOPIC"), incident.partition)
+}
+
+/// `--name value`, safe to paste into a shell.
+fn option(name: &str, value: &str) -> String {
+    let is_plain = !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/".contains(c));
+    let quoted: String = if is_plain { value.to_owned() } else { bash_quoted(value) };
+    // In advice, a backtick ends the command.
+    let quoted = quoted.replace('`', r"\x60");
+    // Otherwise a value that starts with a dash would be read as an option.
+    format!("--{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
+}
