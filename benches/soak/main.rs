@@ -2,6 +2,7 @@
 //! `scripts/soak` runs it; `docs/reliability.md` has what must hold, and the figures. Linux only.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod fleet;
 mod losses;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/outside/support/mod.rs"]
@@ -13,12 +14,15 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use fleet::Event;
 use support::floods;
 use verdict::Footprint;
 use world::{Fault, World};
 
 /// Between two faults, so that rules about time also meet a calm cluster.
 const REST_SECONDS: std::ops::Range<u64> = 1..10;
+/// What befalls the fleet takes several times as long as a fault.
+const FAULTS_FOR_EACH_EVENT: usize = 3;
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -35,6 +39,7 @@ fn soak(span: Duration, seed: u64) -> Vec<String> {
     let mut world = World::start(seed);
     let (began, mut counts) = (Instant::now(), BTreeMap::<Fault, usize>::new());
     let (mut losses, mut footprints, mut deck) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut events, mut event_counts) = (Vec::new(), BTreeMap::<Event, usize>::new());
     while began.elapsed() < span {
         // Dealt from a deck, so that even a short run has each kind.
         if deck.is_empty() {
@@ -48,13 +53,30 @@ fn soak(span: Duration, seed: u64) -> Vec<String> {
             false => world.inflict(fault),
         }
         *counts.entry(fault).or_default() += 1;
+        if footprints.len().is_multiple_of(FAULTS_FOR_EACH_EVENT) {
+            if events.is_empty() {
+                events = Event::ALL.into();
+                world.random.shuffle(&mut events);
+            }
+            let event = events.pop().unwrap();
+            println!("{:5} s  {event:?} in the fleet", began.elapsed().as_secs());
+            fleet::undergo(&mut world, event);
+            *event_counts.entry(event).or_default() += 1;
+        }
         std::thread::sleep(Duration::from_secs(world.random.u64(REST_SECONDS)));
         world.await_readers();
+        world.fleet.make_progress();
         footprints.push(Footprint::of(&world.proxies[world::STEADY].offsetwatch));
     }
     world.stop_writing();
-    println!("{:.1} minutes, seed {seed}: {counts:?}", began.elapsed().as_secs_f64() / 60.0);
-    [verdict::on_records(&world), verdict::on_incidents(&world, &losses), verdict::on_footprints(&footprints)].concat()
+    println!("{:.1} minutes, seed {seed}: {counts:?}, {event_counts:?}", began.elapsed().as_secs_f64() / 60.0);
+    [
+        fleet::verdict(&mut world),
+        verdict::on_records(&world),
+        verdict::on_incidents(&world, &losses),
+        verdict::on_footprints(&footprints),
+    ]
+    .concat()
 }
 
 fn floods() -> Vec<String> {

@@ -1,4 +1,4 @@
-//! Three brokers, two gateways, a producer and six groups, and the faults that befall them.
+//! Three brokers, two gateways, a producer, six groups and a fleet, and the faults that befall them.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -9,8 +9,11 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::fleet;
+use crate::support::certificates::Authority;
+use crate::support::deployment::Deployment;
 use crate::support::history::StateDir;
-use crate::support::kafka::{Kafka, consumer};
+use crate::support::kafka::{Kafka, Listener, consumer};
 use crate::support::offsetwatch::Offsetwatch;
 use crate::support::process::Process;
 use crate::support::{ensure, eventually, unique};
@@ -48,6 +51,7 @@ pub struct World {
     pub random: fastrand::Rng,
     pub groups: Vec<Group>,
     pub proxies: [Proxy; 2],
+    pub fleet: Deployment,
     pub kafka: Kafka,
     pub topic: String,
     /// For each partition, how many records the producer was told are stored.
@@ -55,6 +59,7 @@ pub struct World {
     is_writing: Arc<AtomicBool>,
     writer: Option<JoinHandle<()>>,
     _binary: TempDir,
+    _authority: Authority,
 }
 
 pub struct Proxy {
@@ -77,22 +82,28 @@ impl World {
         // A copy, so that a build during the soak does not change what is restarted.
         let binary = TempDir::new().unwrap();
         std::fs::copy(env!("CARGO_BIN_EXE_offsetwatch"), binary.path().join("offsetwatch")).unwrap();
-        let kafka = Kafka::three(&[], "");
+        let (authority, listeners) = (Authority::new(), [Listener::direct("TLS", "SSL", 3)]);
+        let transactions = "transaction.state.log.replication.factor=3\ntransaction.state.log.min.isr=2";
+        let kafka = Kafka::three(&listeners, &(authority.broker_settings(&["localhost"]) + transactions));
+        let (mut random, program) = (fastrand::Rng::with_seed(seed), binary.path().join("offsetwatch"));
+        let fleet = fleet::start(&kafka, program.clone(), &listeners[0].advertised(), &authority.ca, &mut random);
         let proxies = [(); 2].map(|()| {
-            let (command, state) = (Command::new(binary.path().join("offsetwatch")), StateDir::new());
+            let (command, state) = (Command::new(&program), StateDir::new());
             let offsetwatch = Offsetwatch::gateway_with(command, &kafka.bootstrap(), &format!("--state-dir {state}"));
             Proxy { offsetwatch, state, said: Vec::new() }
         });
         let mut world = Self {
-            random: fastrand::Rng::with_seed(seed),
+            random,
             groups: Vec::new(),
             topic: kafka.topic(PARTITIONS as i32, 0),
             proxies,
+            fleet,
             kafka,
             acknowledged: Arc::default(),
             is_writing: Arc::new(true.into()),
             writer: None,
             _binary: binary,
+            _authority: authority,
         };
         for (client, proxy) in [(0, STEADY), (1, STEADY), (2, STEADY), (2, MORTAL), (3, MORTAL), (4, MORTAL)] {
             world.groups.push(Group { name: unique("steady"), client: CLIENTS[client], proxy, members: Vec::new() });
@@ -109,6 +120,7 @@ impl World {
             Fault::BrokerRestart | Fault::BrokerKill => {
                 self.kafka.stop_broker(broker, if fault == Fault::BrokerKill { Signal::KILL } else { Signal::TERM });
                 self.await_readers();
+                self.fleet.make_progress();
                 self.kafka.start_broker(broker);
             }
             Fault::LeaderMove => (0..PARTITIONS).for_each(|partition| {

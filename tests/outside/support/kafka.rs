@@ -72,12 +72,16 @@ impl Kafka {
 
     /// Three brokers and a controller.
     pub fn three(listeners: &[Listener], settings: &str) -> Self {
+        Self::three_that_differ(listeners, [settings; 3])
+    }
+
+    pub fn three_that_differ(listeners: &[Listener], settings: [&str; 3]) -> Self {
         let (brokers, controller) = ([(); 3].map(|()| free_address()), free_address());
         let common = format!(
             "controller.quorum.voters={CONTROLLER_ID}@{controller}\noffsets.topic.replication.factor=3\nmin.insync.replicas=2\n"
         );
         let start_broker = |(index, broker): (usize, &String)| {
-            let own = format!("process.roles=broker\nnode.id={}\n{settings}", index + 1);
+            let own = format!("process.roles=broker\nnode.id={}\n{}", index + 1, settings[index]);
             Node::start("4.4.0", broker_settings(index, broker, None, listeners) + &common + &own)
         };
         let mut nodes: Vec<Node> = brokers.iter().enumerate().map(start_broker).collect();

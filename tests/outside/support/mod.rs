@@ -1,7 +1,10 @@
 //! Starts offsetwatch, real brokers and real clients, and waits for what they say.
 
+pub mod alarms;
 pub mod browser;
 pub mod certificates;
+pub mod clock;
+pub mod deployment;
 pub mod floods;
 pub mod guarded;
 pub mod history;

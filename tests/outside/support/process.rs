@@ -45,14 +45,24 @@ impl Process {
         self.stdout.lock().unwrap().clone()
     }
 
+    /// For a program that prints too much to copy it all at each look.
+    pub fn stdout_after(&self, lines: usize) -> Vec<String> {
+        self.stdout.lock().unwrap()[lines..].to_vec()
+    }
+
     pub fn stderr(&self) -> String {
         self.stderr.lock().unwrap().join("\n")
+    }
+
+    /// Sends a lab command to a program whose answers nobody asks for.
+    pub fn tell(&mut self, command: &str) {
+        writeln!(self.stdin.as_mut().unwrap(), "{command}").unwrap();
     }
 
     /// Sends a lab command, and gives the text after `ok` or `failed`.
     #[track_caller]
     pub fn try_ask(&mut self, command: &str) -> Result<String, String> {
-        writeln!(self.stdin.as_mut().unwrap(), "{command}").unwrap();
+        self.tell(command);
         let is_answer = |line: &String| line.starts_with("ok") || line.starts_with("failed");
         let taken = self.answers_taken;
         let answer =
