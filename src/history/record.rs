@@ -3,6 +3,7 @@
 //! Optional fields and new types may be added within a format, since readers pass over those that
 //! they do not know. Any other change needs a new [`FORMAT`].
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -63,6 +64,9 @@ pub struct Watch {
     pub instance: Name,
     pub since: Timestamp,
     pub blind_spots: Vec<Spot>,
+    /// What is going on now: each reason, with its latest detail.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blindness: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

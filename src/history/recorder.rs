@@ -239,7 +239,8 @@ impl State {
         let at = self.stamp();
         let spots = self.coverage.blind_spots().into_iter().filter(|spot| spot.last_seen >= spots_since);
         let blind_spots = spots.map(Into::into).collect();
-        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots }
+        let blindness = self.coverage.blindness().into_iter().map(|it| (it.reason.to_owned(), it.detail)).collect();
+        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness }
     }
 
     /// In microseconds and never the same twice, so that lines which a collector has shuffled can be ordered.

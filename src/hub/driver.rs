@@ -1,5 +1,6 @@
 //! The thread that owns the hub: it feeds it the journal, the polls and the time, and hands on its events.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -9,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Hub, Settings};
 use crate::client::Batch;
-use crate::coverage::Stage;
+use crate::coverage::{Lapse, Stage};
 use crate::engine::{Answers, Input, Position};
 use crate::journal::{Delivery, Entry, Unusable};
 use crate::model::{BlindSpot, Clock, Reason};
@@ -44,6 +45,8 @@ struct Driver<'a> {
     past_since: Option<Instant>,
     interval_at: Timestamp,
     rows: usize,
+    /// The sidecars' blindness is the hub's too, since whoever gets its incidents relies on them.
+    lapses: HashMap<Reason, Lapse>,
 }
 
 /// Runs until every sender has gone. With a journal, `started` waits for its past, or for its failure.
@@ -60,8 +63,16 @@ pub fn drive(
     metrics::describe_gauge!(JOURNAL_DELAY, "How old the last record was when the hub read it.");
     positions.sort_unstable_by_key(|position| std::cmp::Reverse(position.active_at()));
     let (hub, interval_at) = (Hub::new(settings), Timestamp::UNIX_EPOCH);
-    let mut driver =
-        Driver { hub, outputs, remembered: positions, is_started: started, past_since: None, interval_at, rows: 0 };
+    let mut driver = Driver {
+        hub,
+        outputs,
+        remembered: positions,
+        is_started: started,
+        past_since: None,
+        interval_at,
+        rows: 0,
+        lapses: HashMap::new(),
+    };
     driver.hub.events =
         driver.hub.engine.step(Clock::wall().into(), Input::Remembered { positions: Vec::new(), incidents });
     driver.publish();
@@ -127,10 +138,17 @@ impl Driver<'_> {
         }
     }
 
-    fn account(&self) {
+    fn account(&mut self) {
         let coverage = &self.outputs.coverage;
         coverage.fleet.set_instances(self.hub.roster.instances());
-        let Some(since) = self.past_since else { return };
+        let Some(since) = self.past_since else {
+            let blindness = self.hub.roster.blindness();
+            self.lapses.extract_if(|reason, _| !blindness.contains_key(reason)).for_each(|(_, lapse)| lapse.mend());
+            for (reason, spot) in blindness {
+                self.lapses.entry(reason).or_insert_with(|| coverage.lapse(spot));
+            }
+            return;
+        };
         coverage.fleet.set_journal(Stage::CatchingUp, None);
         if since.elapsed() > SLOW_START {
             let detail = "the hub was still reading the journal's past, and lists no new incident until it has";

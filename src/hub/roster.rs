@@ -6,16 +6,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use strum::VariantArray;
 
 use crate::coverage::Instance;
 use crate::engine::Sidecar;
 use crate::journal::{Content, Entry};
+use crate::model::{BlindSpot, Reason};
 
 /// Past this, the half that has been quiet longest is dropped.
 const MAX_BOOTS: usize = 50_000;
 /// The engine reports all their positions at once.
 const MAX_CHANGES_AT_ONCE: usize = 32;
 const MAX_REASONS: usize = 32;
+const MAX_DETAIL_CHARS: usize = 400;
 const LISTED_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// A sidecar is silent once it has missed this many checkpoints, and the journal has had time to fail over.
 const MISSED_INTERVALS: u32 = 3;
@@ -39,6 +42,8 @@ struct Boot {
     /// The highest in each partition of the journal. Only there do they ascend.
     sequences: BTreeMap<i32, u64>,
     blind_spots: BTreeSet<String>,
+    /// What it cannot see now.
+    blindness: Vec<BlindSpot>,
 }
 
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
@@ -63,6 +68,7 @@ impl Roster {
             state: State::Running,
             sequences: BTreeMap::new(),
             blind_spots: BTreeSet::new(),
+            blindness: Vec::new(),
         });
         if boot.sequences.get(&partition).is_some_and(|last| entry.sequence <= *last) {
             return None;
@@ -73,6 +79,11 @@ impl Roster {
         let state = if entry.is_last || boot.state == State::Stopped { State::Stopped } else { State::Running };
         self.changed.extend(boot.enter(state));
         if let Content::Coverage(watch) = &entry.content {
+            let own = |reason: &Reason| {
+                let detail = format!("at sidecar {}, {}", entry.instance, watch.blindness.get(reason.label())?);
+                Some(BlindSpot::new(*reason, detail.chars().take(MAX_DETAIL_CHARS).collect::<String>()))
+            };
+            boot.blindness = Reason::VARIANTS.iter().filter_map(own).collect();
             let room = MAX_REASONS.saturating_sub(boot.blind_spots.len());
             let new = watch.blind_spots.iter().map(|spot| &spot.reason).filter(|new| !boot.blind_spots.contains(*new));
             boot.blind_spots.extend(new.take(room).cloned().collect::<Vec<_>>());
@@ -94,6 +105,12 @@ impl Roster {
             boot.state == State::Running || now.duration_since(boot.last_heard) < LISTED_FOR
         });
         self.changed.drain(..self.changed.len().min(MAX_CHANGES_AT_ONCE)).collect()
+    }
+
+    /// For each reason that a running sidecar is blind for, one such sidecar.
+    pub fn blindness(&self) -> BTreeMap<Reason, &BlindSpot> {
+        let running = self.boots.values().filter(|boot| boot.state == State::Running);
+        running.flat_map(|boot| &boot.blindness).map(|spot| (spot.reason, spot)).collect()
     }
 
     /// By name, each as of its latest process.

@@ -110,7 +110,11 @@ impl Publisher {
 
     fn announce(&mut self, is_last: bool, runtime: &Runtime) {
         let (at, instance, since) = (Timestamp::now(), self.instance.clone(), self.coverage.since);
-        self.enqueue(&Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new() }), is_last, runtime);
+        self.enqueue(
+            &Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Default::default() }),
+            is_last,
+            runtime,
+        );
     }
 
     fn enqueue(&mut self, record: &Record, is_last: bool, runtime: &Runtime) {

@@ -134,7 +134,13 @@ impl Proxy {
     fn write_coverage(&mut self, now: Time) {
         let [at, since] = [now, self.started_at].map(|time| time.shifted(self.clock_error).wall());
         let instance = self.settings.instance.clone();
-        self.written.push(Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new() }));
+        self.written.push(Record::Coverage(Watch {
+            at,
+            instance,
+            since,
+            blind_spots: Vec::new(),
+            blindness: Default::default(),
+        }));
     }
 
     fn write(&mut self, now: Time, reason: Occasion, positions: Vec<Arc<Position>>) {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::support::guarded::{GUARDED, Operation, Resource};
 use crate::support::history::proxy_to_coordinator;
 use crate::support::http::Receiver;
+use crate::support::journal::Journal;
 use crate::support::kafka::{KAFKA, consumer};
 use crate::support::offsetwatch::{Offsetwatch, has_fields};
 use crate::support::raw::START_OF_TLS;
@@ -83,6 +84,18 @@ fn a_hub_whose_acls_hide_every_group_or_their_topics_is_blind() {
     hub.await_position(json!({"group": group, "committed_offset": 5}));
     await_body(&receiver, json!({"reason": "probe_refused", "state": "resolved"}));
     assert_eq!(hub.coverage()["probe"]["state"], "on");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_hub_tells_of_a_sidecars_blindness_until_that_has_gone() {
+    let (journal, receiver) = (Journal::new(&KAFKA), Receiver::start(&[]));
+    let _hub = journal.hub(&telling(&receiver.url));
+    let mut pod = journal.sidecar("pod-1", "--set proxy.observe=false --set checkpoint.interval=200ms");
+    let told = await_body(&receiver, json!({"reason": "not_observing", "state": "open"}));
+    assert!(told["detail"].as_str().unwrap().starts_with("at sidecar pod-1, "), "{told}");
+    pod.stop();
+    await_body(&receiver, json!({"reason": "not_observing", "state": "resolved"}));
 }
 
 #[test]

@@ -21,7 +21,13 @@ fn write_hours(folder: &Path, hours: i64) {
         let mut records = vec![
             checkpoint("a", start, [position(0, start, start), position(1, IDLE, 0)]),
             reported(incident("open", 1, IDLE, 0)),
-            Record::Coverage(Watch { at: time(start), instance: "a".into(), since: time(0), blind_spots: vec![] }),
+            Record::Coverage(Watch {
+                at: time(start),
+                instance: "a".into(),
+                since: time(0),
+                blind_spots: vec![],
+                blindness: [].into(),
+            }),
         ];
         for second in (start + 30..start + 3600).step_by(30) {
             let reason = if second == 90 { Occasion::BeforeTrouble } else { Occasion::Interval };
