@@ -1,11 +1,12 @@
 //! Files what crosses the wire under the right reader. All that knows of connections and client ids is here.
 //!
-//! A commit names its group, and a fetch names only a client id. [`fetches`] pairs the two, on evidence alone.
+//! A commit names its group, and a fetch names only a client id. [`ties`] pairs the two, on evidence alone.
 
 mod commits;
 mod fetches;
 mod members;
 mod offers;
+mod ties;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

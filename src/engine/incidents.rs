@@ -4,6 +4,7 @@
 //! its facts are settled, or it comes from a sidecar or an earlier process, lives on until its time is up.
 
 mod advice;
+mod findings;
 mod record_times;
 mod reports;
 mod words;
@@ -18,10 +19,10 @@ use reports::Mention;
 pub use words::Surroundings;
 
 use super::damage::Damage;
-use super::detect::{Cause, Finding, Life};
+use super::detect::{Cause, Life};
 use super::event::{Counter, Event, Labels, PositionKey};
 use super::incident::{Evidence, Incident, Kind, Severity, State};
-use super::ledger::{Key, RunId, Stage};
+use super::ledger::{RunId, Stage};
 use super::settings::Settings;
 use crate::model::{Name, Time};
 
@@ -33,10 +34,6 @@ const MAX_OPEN_NOTES: usize = 5;
 const MAX_RESOLVED: usize = 2_000;
 /// Past this, the first half and the latest stay.
 const MAX_EVIDENCE: usize = 20;
-/// How long a finding waits for what would clear it. At a proxy that is the next fetch, which a long poll may hold
-/// up. At a hub it is the last word of the pod before.
-const DOUBT_AT_PROXY: Duration = Duration::from_millis(650);
-const DOUBT_AT_HUB: Duration = Duration::from_millis(1500);
 /// What ended longer ago than this is listed without being announced.
 const NEWS_FOR: Duration = Duration::from_secs(3600);
 
@@ -106,79 +103,6 @@ impl Incidents {
         Self { settings, ..Self::default() }
     }
 
-    /// Brings a position's incidents in line with its findings. Gives the time at which to call it again.
-    pub fn follow(&mut self, key: &PositionKey, around: &Surroundings, findings: &[Finding]) -> Option<Time> {
-        if findings.is_empty() && !self.followers.contains_key(key) {
-            return None;
-        }
-        let (now, Followers { mut ids, doubted }) = (around.scope.now, self.followers.remove(key).unwrap_or_default());
-        // Facts that come late may move a finding's beginning, so those that are left over pair by their kind alone.
-        let mut pairs = vec![None; findings.len()];
-        for is_exact in [true, false] {
-            for (found, pair) in findings.iter().zip(&mut pairs).rev().filter(|(_, pair)| pair.is_none()) {
-                let digest = |id: &Name| {
-                    self.entries.get(id).and_then(|entry| entry.followed.as_ref()).map(|(digest, _)| digest)
-                };
-                let fits =
-                    |it: &Digest| it.cause.kind() == found.cause.kind() && (it.first_at == found.first_at || !is_exact);
-                *pair = ids.iter().rposition(|id| digest(id).is_some_and(fits)).map(|index| ids.remove(index));
-            }
-        }
-        ids.iter().for_each(|id| self.withdraw(id, now));
-        let (mut followers, mut due) = (Followers::default(), Vec::new());
-        for (found, id) in findings.iter().zip(pairs) {
-            let kind = found.cause.kind();
-            let since = doubted.iter().find(|(own, _)| *own == kind).map_or(now, |(_, since)| *since);
-            let id = id.or_else(|| self.take_over(found, around));
-            if id.is_none() && now < since + self.doubt(found) {
-                followers.doubted.push((kind, since));
-                due.push(since + self.doubt(found));
-            } else if let Some(id) = id.or_else(|| self.introduce(found, around)) {
-                due.extend(self.update(&id, key, found, around));
-                followers.ids.push(id);
-            }
-        }
-        if !followers.ids.is_empty() || !followers.doubted.is_empty() {
-            self.followers.insert(key.clone(), followers);
-        }
-        due.into_iter().min()
-    }
-
-    pub fn is_following_open(&self, key: &PositionKey) -> bool {
-        let is_open = |id: &Name| self.entries.get(id).is_some_and(|entry| entry.incident.state == State::Open);
-        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_open))
-    }
-
-    pub fn is_doubting(&self, key: &PositionKey) -> bool {
-        self.followers.get(key).is_some_and(|followers| !followers.doubted.is_empty())
-    }
-
-    pub fn doubted_in(&self, cluster: u64) -> Vec<Key> {
-        let doubted = self.followers.iter().filter(|(key, it)| key.0 == cluster && !it.doubted.is_empty());
-        doubted.map(|(key, _)| key.1.clone()).collect()
-    }
-
-    /// The facts behind them now lie under another key.
-    pub fn follow_elsewhere(&mut self, from: &PositionKey, to: PositionKey) {
-        if let Some(followers) = self.followers.remove(from) {
-            self.followers.entry(to).or_default().ids.extend(followers.ids);
-        }
-    }
-
-    /// The position's older facts are gone, and only these findings are left. The other incidents stand as they are.
-    pub fn settle(&mut self, key: &PositionKey, left: &[(Cause, Option<i64>)], now: Time) {
-        let Some(mut followers) = self.followers.remove(key) else { return };
-        for id in std::mem::take(&mut followers.ids) {
-            let digest = self.entries.get(&id).and_then(|entry| entry.followed.as_ref());
-            match digest.is_some_and(|(it, _)| left.contains(&(it.cause, it.offset))) {
-                true => followers.ids.push(id),
-                false => self.orphan(&id, now, now),
-            }
-        }
-        self.followers
-            .extend((!followers.ids.is_empty() || !followers.doubted.is_empty()).then(|| (key.clone(), followers)));
-    }
-
     pub fn tick(&mut self, now: Time) {
         self.attach_mentions(now);
         while self.endings.first().is_some_and(|(due, _)| *due <= now)
@@ -212,137 +136,6 @@ impl Incidents {
         }
     }
 
-    /// A refusal is its own proof, and a condition has had its wait.
-    fn doubt(&self, found: &Finding) -> Duration {
-        use Kind::*;
-        let is_condition = matches!(
-            found.cause.kind(),
-            CommitFailed | CommitStalled | PartitionAbandoned | TransactionBlocked | RetentionRisk
-        );
-        match found.run {
-            _ if self.is_exiting || is_condition => Duration::ZERO,
-            _ if self.settings.is_hub => DOUBT_AT_HUB,
-            Some(run) if run.refusal.is_some() && found.cause.kind() == OffsetOutOfRange => Duration::ZERO,
-            _ if found.cause.kind() == StartedWithoutOffset => Duration::ZERO,
-            _ => DOUBT_AT_PROXY,
-        }
-    }
-
-    /// The incident that tells of the same thing already, and follows no finding.
-    fn take_over(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
-        let id = self.find(&around.blank(found, self.clock_jump), |entry| entry.followed.is_none())?;
-        let entry = self.entries.get_mut(&id)?;
-        entry.inherited = Damage { at_risk: None, ..entry.incident.damage };
-        Some(id)
-    }
-
-    fn introduce(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
-        let (now, mut incident) = (around.scope.now, around.blank(found, self.clock_jump));
-        // What has long been over was listed in its time, and has since made room for others.
-        if self.end_of(found.life, now).is_some_and(|end| end <= now)
-            && around.scope.account.changed_at + NEWS_FOR < now
-        {
-            return None;
-        }
-        let salt = found.run.map_or(found.first_at.wall().as_millisecond().unsigned_abs(), |run| run.id);
-        incident.id = self.id_for(&incident, salt);
-        if incident.severity > Severity::Info {
-            let signs = (around.signs)()
-                .into_iter()
-                .map(|(at, what)| Evidence { at: at.shifted(self.clock_jump).wall(), what });
-            incident.evidence.extend(signs);
-        }
-        self.add(incident, now)
-    }
-
-    /// Gives the time at which to call it again.
-    fn update(&mut self, id: &Name, key: &PositionKey, found: &Finding, around: &Surroundings) -> Option<Time> {
-        let (now, &Finding { first_at, cause, severity, life, offset, damage, count, .. }) = (around.scope.now, found);
-        let (ends_at, entry) = (self.end_of(life, now), self.entries.get_mut(id)?);
-        let is_known = found.run.is_some_and(|run| run.stage >= Stage::Located) || !entry.inherited.is_loss();
-        let damage = if is_known { damage } else { Damage { at_risk: damage.at_risk, ..entry.inherited } };
-        let log_start = around
-            .scope
-            .log
-            .start
-            .map(|start| start.offset)
-            .filter(|start| damage.skipped.is_some_and(|it| it.from() < *start));
-        let (run, cluster_id, key) =
-            (found.run.map(|run| (run.id, run.stage)), around.cluster_id.cloned(), key.clone());
-        let digest = Digest { first_at, cause, severity, life, offset, damage, count, run, log_start, cluster_id, key };
-        let timeline = around
-            .scope
-            .account
-            .fetches
-            .as_ref()
-            .map(|it| &it.timeline)
-            .filter(|it| it.is_exact() && !self.settings.is_hub);
-        let has_new_dates =
-            entry.incident.state == State::Open && entry.dates.update(&damage, |offset| timeline?.written_at(offset));
-        match &entry.followed {
-            Some((known, _)) if *known == digest && !has_new_dates => return None,
-            // Each new figure is a line in the log, so those of a growing risk come ever further apart.
-            Some((known, at))
-                if cause.kind() == Kind::CommitStalled
-                    && *known == (Digest { damage: known.damage, ..digest.clone() }) =>
-            {
-                let due = *at + at.since(first_at) / 10;
-                if now < due {
-                    return Some(due);
-                }
-            }
-            _ => {}
-        }
-        let is_rewritten =
-            entry.followed.replace((digest, now)).is_some_and(|(known, _)| known.life == life && known.count == count)
-                && entry.incident.state == State::Resolved;
-        let (earlier, found) = (&mut entry.incident, Finding { damage, ..found.clone() });
-        let blank = around.blank(&found, self.clock_jump);
-        let found_by = blank.found_by.max(earlier.found_by.filter(|_| cause.kind() != Kind::StartedWithoutOffset));
-        let (id, first_seen, record_times) =
-            (id.clone(), earlier.first_seen.min(blank.first_seen), entry.dates.of(&damage));
-        let (severity, count) = (blank.severity.max(earlier.severity), blank.count.max(earlier.count));
-        let evidence = std::mem::take(&mut earlier.evidence);
-        // Its offsets stay those of the topic that it happened in.
-        let topic_id = earlier.topic_id.filter(|_| cause != Cause::TopicIdChanged).or(blank.topic_id);
-        *earlier = Incident {
-            id: id.clone(),
-            state: earlier.state,
-            severity,
-            count,
-            first_seen,
-            found_by,
-            record_times,
-            evidence,
-            topic_id,
-            ..blank
-        };
-        for (at, what) in around.tell(&found, earlier) {
-            entry.add_evidence(Evidence { at: at.shifted(self.clock_jump).wall(), what });
-        }
-        self.set_end(&id, if is_rewritten { Some(now).min(ends_at.or(Some(now))) } else { ends_at }, now);
-        None
-    }
-
-    /// The finding is no more: its trouble has ended, or later facts have shown that there was none.
-    fn withdraw(&mut self, id: &Name, now: Time) {
-        let Some(entry) = self.entries.get_mut(id) else { return };
-        if std::mem::take(&mut entry.inherited).is_loss() {
-            return self.orphan(id, now, now);
-        }
-        let what = if entry.incident.damage.is_loss() {
-            "Later facts show that nothing was missed or repeated."
-        } else {
-            "It has ended."
-        };
-        entry.followed = None;
-        if entry.incident.state == State::Open || entry.incident.damage.is_loss() {
-            entry.add_evidence(Evidence { at: now.shifted(self.clock_jump).wall(), what: what.to_owned() });
-            (entry.incident.damage, entry.incident.record_times, entry.incident.remedies) = Default::default();
-            self.set_end(id, Some(now), now);
-        }
-    }
-
     /// Nobody follows it any more. A condition ends with that, and a loss stays open for its time from `since`.
     fn orphan(&mut self, id: &Name, since: Time, now: Time) {
         let Some(entry) = self.entries.get_mut(id) else { return };
@@ -350,14 +143,6 @@ impl Incidents {
         if entry.ends_at.is_none() {
             let end = if entry.is_loss() { since + self.settings.loss_open_for } else { now };
             self.set_end(id, Some(end), now);
-        }
-    }
-
-    fn end_of(&self, life: Life, now: Time) -> Option<Time> {
-        match life {
-            Life::Ongoing => None,
-            Life::MovedOn(at) => Some(at + self.settings.loss_open_for),
-            Life::Over => Some(now),
         }
     }
 
