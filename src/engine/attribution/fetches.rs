@@ -100,6 +100,7 @@ impl Attributor {
                         entry.serve(stream.run, offset, answer.records.as_ref(), answer.bounds.log_start)
                     }
                     (Some(ResponseError::OffsetOutOfRange), ..) if is_follower && !stream.is_refused_by_follower => {
+                        entry.account.trouble().refused_by_follower = offset.map(|offset| (now, offset));
                         return (None, true);
                     }
                     (Some(ResponseError::OffsetOutOfRange), ..) => {

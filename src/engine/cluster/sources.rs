@@ -210,17 +210,20 @@ impl Cluster {
             ..Commit::of(Committed { offset, leader_epoch, metadata }, committed_at)
         });
         let source = if position.client_id.is_some() || self.settings.is_hub { Source::Memory } else { Source::Client };
-        let (who, now) = (Who { broker: position.broker, ..Who::default() }, context.now);
+        let run = position.runs.into_iter().rfind(Run::is_reader).filter(|run| run.acted_at() <= context.now);
+        let (who, now) = (
+            Who { broker: position.broker, member: run.as_ref().map_or(0, |run| run.member), ..Who::default() },
+            context.now,
+        );
         self.ledger.enter(&key, &who, now, |entry| {
+            run.iter().for_each(|run| entry.note_member_of(run));
             let account = &mut *entry.account;
             // Runs that a journal has brought back must not be judged against what they came to.
             if account.runs.iter().all(|run| run.sidecar.is_none()) {
                 position.ranges.iter().for_each(|span| account.settled.mark(span.from, span.to, span.status));
             }
             account.client_id = position.client_id.clone();
-            if let Some(mut run) =
-                position.runs.into_iter().rfind(|run| run.is_reader()).filter(|run| run.acted_at() <= now)
-            {
+            if let Some(mut run) = run {
                 run.end.get_or_insert_with(|| Box::new(End { at, how: Ending::CutOff }));
                 // It may have read on, or sought back, after the last checkpoint.
                 if run.can_resume() {
@@ -228,6 +231,7 @@ impl Cluster {
                 }
                 (run.is_settled, run.client_id) = (true, position.client_id);
                 account.runs.insert(0, run);
+                account.take_back_uncommitted();
             }
             if commit.is_some() && account.runs.first().and_then(|run| run.committed()) != position.committed_offset {
                 account.report(Report { commit, at: committed_at, topic: topic.tag(), source, ..Report::default() });

@@ -35,6 +35,10 @@ pub fn find<'a>(scope: Scope<'a>, verdict: &mut Verdict<'a>) {
         let risk = retention::risk(scope, verdict);
         verdict.findings.extend(risk);
     }
+    if let Some((at, offset)) = trouble.and_then(|trouble| trouble.refused_by_follower) {
+        let found = Finding::new(Cause::RefusedByFollower, Severity::Info, Some(offset), at);
+        verdict.findings.insert(0, Finding { life: Life::Over, ..found });
+    }
     let run = scope.account.reader();
     if let Some(run) = run.filter(|run| run.refusal.is_some() && run.stage == Stage::Waiting) {
         verdict.has_come(run.began_at + STUCK_AFTER + Duration::from_secs(1), scope.now);

@@ -47,6 +47,7 @@ pub enum Cause {
     BeyondLogEnd,
     WithinLog,
     OutOfRange,
+    RefusedByFollower,
     /// The log start passed the commit between two polls.
     PassedUnseen,
     Missing,
@@ -90,7 +91,7 @@ impl Cause {
             Self::BelowLogStart => (OffsetOutOfRange, "below_log_start"),
             Self::BeyondLogEnd => (OffsetOutOfRange, "beyond_log_end"),
             Self::WithinLog => (OffsetOutOfRange, "within_log"),
-            Self::OutOfRange => (OffsetOutOfRange, "unknown"),
+            Self::OutOfRange | Self::RefusedByFollower => (OffsetOutOfRange, "unknown"),
             Self::PassedUnseen => (OffsetOutOfRange, "passed_unseen"),
             Self::Missing => (OffsetLost, "missing"),
             Self::Regressed => (OffsetLost, "regressed"),

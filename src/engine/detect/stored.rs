@@ -204,7 +204,7 @@ impl<'a> Walk<'a> {
             told.is_after_failover
                 || ![0, told.coordinator].contains(&old.coordinator)
                     && told.coordinator != 0
-                    && self.last_report.is_none()
+                    && (told.has_epoch || self.last_report.is_none())
         });
         let has_forgotten = word
             .run

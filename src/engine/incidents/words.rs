@@ -157,7 +157,11 @@ pub fn is_condition(kind: Kind) -> bool {
 fn restore(found: &Finding, forerunner: Option<i64>) -> Option<Remedy> {
     let has_started = found.run.is_some_and(|run| run.stage >= Stage::Located && run.is_reader());
     let offset = match found.cause.kind() {
-        Kind::OffsetOutOfRange if !has_started && found.cause != Cause::PassedUnseen => None,
+        Kind::OffsetOutOfRange
+            if !has_started && !matches!(found.cause, Cause::PassedUnseen | Cause::RefusedByFollower) =>
+        {
+            None
+        }
         Kind::OffsetLost => found.offset,
         Kind::TopicRecreated if !has_started => Some(0),
         Kind::CommitAhead if found.severity > Severity::Info => Some(found.damage.at_risk?.from()),

@@ -121,6 +121,8 @@ pub struct Trouble {
     pub unstable: Option<(Time, Option<Name>)>,
     /// When the log start began to close in, and how far the reader was then.
     pub chased: Option<(Time, i64)>,
+    /// When a follower refused this offset, and the reader had to ask the leader.
+    pub refused_by_follower: Option<(Time, i64)>,
     /// A commit that went back before history had the one before it.
     pub undone: Option<Commit>,
     /// The groups between which an ambiguous reader cannot be told apart.
@@ -300,6 +302,7 @@ impl Account {
         self.runs.iter_mut().for_each(|run| run.is_settled = true);
         self.runs.shrink_to_fit();
         self.settled = ranges;
+        self.take_back_uncommitted();
         let last = self.reports.pop().filter(|last| Some(last.at) > self.runs.iter().map(Run::acted_at).max());
         self.reports = Vec::new();
         let offset = commit.as_ref().map(|commit| commit.offset);
@@ -316,6 +319,18 @@ impl Account {
         self.reports.shrink_to_fit();
     }
 
+    /// What a reader was sent counts as consumed only for as long as it is not seen to commit.
+    pub fn take_back_uncommitted(&mut self) {
+        let run = self.reader().filter(|run| {
+            run.commit.is_none() && run.stage == Stage::Served && run.told().is_some_and(|told| told.offset < 0)
+        });
+        if let Some(from) =
+            run.filter(|run| self.settled.extent().is_some_and(|(_, to)| to <= run.sent)).map(|run| run.from)
+        {
+            self.settled.cut(from);
+        }
+    }
+
     pub(super) fn milestones(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.runs.iter().for_each(|run| run.milestones().hash(&mut hasher));
@@ -327,7 +342,10 @@ impl Account {
 
 impl Trouble {
     pub fn is_empty(&self) -> bool {
-        let Self { failure, retries, unstable, chased, undone, candidates } = self;
-        matches!((failure, retries, unstable, chased, undone), (None, None, None, None, None)) && candidates.is_empty()
+        let Self { failure, retries, unstable, chased, refused_by_follower, undone, candidates } = self;
+        matches!(
+            (failure, retries, unstable, chased, refused_by_follower, undone),
+            (None, None, None, None, None, None)
+        ) && candidates.is_empty()
     }
 }

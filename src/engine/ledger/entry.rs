@@ -133,18 +133,23 @@ impl Entry<'_> {
         *self.next_run
     }
 
+    /// When its member came and went, from a run that another process saw.
+    pub fn note_member_of(&mut self, run: &Run) {
+        let arrival = Some((run.generations.0, run.began_at)).filter(|(first, _)| *first > 0);
+        self.member.arrival = self.member.arrival.into_iter().chain(arrival).min();
+        if run.ending().is_some_and(Ending::is_departure) && run.generations.1 > 0 {
+            self.member.departure = self.member.departure.max(Some((run.generations.1, run.group_size)));
+        }
+    }
+
     /// Takes a run that a sidecar has published.
     pub fn merge(&mut self, run: Run) {
         let known = self.account.run(run.id);
         let stood_at = known.and_then(Run::committed).or(run.told().map(|told| told.offset)).unwrap_or(run.from);
         self.member.has_new_runs |= known.is_none();
-        let arrival = Some((run.generations.0, run.began_at)).filter(|(first, _)| *first > 0);
-        self.member.arrival = self.member.arrival.into_iter().chain(arrival).min();
+        self.note_member_of(&run);
         if run.is_reader() && run.committed() > Some(stood_at) {
             self.member.progressed_at = self.now.max(self.member.progressed_at + Duration::from_micros(1));
-        }
-        if run.ending().is_some_and(Ending::is_departure) && run.generations.1 > 0 {
-            self.member.departure = self.member.departure.max(Some((run.generations.1, run.group_size)));
         }
         self.account.confirmed_at =
             self.account.confirmed_at.max(run.commit.as_ref().map_or(Time::default(), |it| it.at));

@@ -28,6 +28,12 @@ impl Telling<'_> {
         let one = |advice: &str| vec![advice.to_owned()];
         match found.cause {
             BelowLogStart | BeyondLogEnd | WithinLog | OutOfRange => self.out_of_range(earliest),
+            RefusedByFollower => (
+                format!(
+                    "A follower refused {reader}'s fetch at offset {offset} of {place}, so it had to ask the leader."
+                ),
+                one("Nothing is lost. If it recurs, look for a replica that lags, or whose retention is shorter."),
+            ),
             PassedUnseen => (
                 format!(
                     "The log start of {place} passed {reader}'s last known commit ({offset}) between two polls, so {} \

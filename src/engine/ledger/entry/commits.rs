@@ -20,6 +20,7 @@ impl Entry<'_> {
         let is_by_member = self.who.member != 0;
         if let Some(trouble) = &mut self.account.trouble {
             trouble.failure.take_if(|failure| failure.is_by_member || !is_by_member);
+            trouble.refused_by_follower.take_if(|(_, refused)| offset > *refused);
             trouble.retries.take_if(|retries| offset > retries.offset);
         }
         if let Some(undone) = self.account.runs[index].commit.clone().filter(|it| offset < it.offset) {

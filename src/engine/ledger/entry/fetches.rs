@@ -115,7 +115,7 @@ impl Entry<'_> {
     /// The offset is not in the log. With no `id`, the member found that out before it fetched.
     pub fn refuse(&mut self, id: Option<RunId>, offset: Option<i64>, is_by_broker: bool) -> Option<RunId> {
         self.interrupt();
-        self.account.trouble.iter_mut().for_each(|trouble| trouble.chased = None);
+        self.account.trouble.iter_mut().for_each(|it| (it.chased, it.refused_by_follower) = (None, None));
         let (index, at) = (self.interrupted(id)?, self.now);
         let run = self.run(index);
         let (is_reset, refusal) =
