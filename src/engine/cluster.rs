@@ -134,6 +134,7 @@ impl Cluster {
             account.zip(to.as_ref()).into_iter().for_each(|(account, to)| self.ledger.join(to, *account, context.now));
             context.note_move(other.position_key(&key), to.map(|to| self.position_key(&to)));
         }
+        self.probing.absorb(other.probing);
         self.attributor.absorb(other.attributor);
         self.attributor.rename(&self.ledger);
     }

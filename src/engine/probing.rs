@@ -1,6 +1,6 @@
 //! Decides what the probe should ask, and when.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::attribution::Source;
@@ -10,6 +10,7 @@ use crate::conversation::Observation;
 use crate::model::{Name, Time};
 
 const MAX_BROKERS: usize = 4;
+const MAX_CLOSED: usize = 1_000;
 /// Each group costs a request. Those left out are the first in the next round.
 const MAX_GROUPS_A_ROUND: usize = 500;
 /// Between two rounds that are out of turn.
@@ -23,6 +24,8 @@ pub struct Probing {
     /// The latest first, each with whether a client has been served there without logging in.
     brokers: Vec<(Name, bool)>,
     authenticating: HashSet<u64>,
+    /// Those of them that closed last. An answer may still come after a close.
+    closed: VecDeque<u64>,
     has_seen_login: bool,
     asked_at: Option<Time>,
     hasty_at: Option<Time>,
@@ -46,7 +49,19 @@ impl Probing {
     }
 
     pub fn close(&mut self, connection: u64) {
-        self.authenticating.remove(&connection);
+        if self.authenticating.contains(&connection) {
+            self.closed.push_back(connection);
+        }
+        if let Some(oldest) = self.closed.len().checked_sub(MAX_CLOSED).and_then(|_| self.closed.pop_front()) {
+            self.authenticating.remove(&oldest);
+        }
+    }
+
+    /// A connection logs in before Metadata shows which cluster it leads to.
+    pub fn absorb(&mut self, other: Self) {
+        self.has_seen_login |= other.has_seen_login;
+        self.authenticating.extend(other.authenticating);
+        other.closed.into_iter().for_each(|connection| self.close(connection));
     }
 
     pub fn ask(&mut self, ledger: &Ledger, interval: Duration, now: Time) -> Option<Questions> {

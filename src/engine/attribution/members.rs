@@ -181,7 +181,9 @@ impl Attributor {
         if has_let_go {
             member.lost.values_mut().for_each(|since| _ = since.get_or_insert(now));
         }
-        if is_new && member.assigned.is_none() && news.rebalance.is_none() {
+        // It was at work before it was first heard.
+        let owns_some = news.owned.as_ref().is_some_and(|owned| !owned.is_empty());
+        if is_new && (member.assigned.is_none() || owns_some) && news.rebalance.is_none() {
             self.tie_by_membership(&client, out);
         }
     }
@@ -288,7 +290,10 @@ impl Attributor {
                 );
                 out.events.push(Event::Blind(BlindSpot::new(Reason::NoFetches, detail)));
             }
+            let client = member.client.clone();
             self.members.entry(key).and_modify(|member| member.awaited_at = (!has_fetched).then_some(now));
+            // A fetch that no group has claimed by now may be this member's.
+            self.tie_by_membership(&client, out);
         }
     }
 

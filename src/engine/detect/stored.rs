@@ -56,6 +56,12 @@ impl<'a> Walk<'a> {
         };
         let (cause, severity) = match offset {
             _ if self.is_pending(Kind::TopicRecreated) => return self.is_moved_unseen = offset.is_some(),
+            // A member that the coordinator did not know has only now shown what it does have.
+            Some(offset)
+                if offset < end && word.run.is_some_and(|run| run.told().is_some()) && self.was_only_turned_away() =>
+            {
+                return self.open.iter_mut().for_each(|(open, _)| open.cause = Cause::Regressed);
+            }
             // It has been put back.
             Some(offset)
                 if offset == end
@@ -103,6 +109,13 @@ impl<'a> Walk<'a> {
         self.is_moved_unseen = !has_fallen;
         self.close_open();
         self.open = Some((found, None));
+    }
+
+    fn was_only_turned_away(&self) -> bool {
+        let is_eviction =
+            |run: &Run| matches!(run.ending(), Some(Ending::Expelled(Some(error))) if error.is_group_unknown());
+        self.is_pending(Kind::OffsetLost)
+            && self.open.as_ref().is_some_and(|(open, _)| open.run.is_some_and(is_eviction))
     }
 
     fn hear_again(&mut self, new: Option<Commit>, word: Word) {

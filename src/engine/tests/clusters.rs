@@ -140,3 +140,17 @@ fn a_lower_offset_that_a_second_path_was_told_is_compared_with_the_commit() {
     world.wait(2);
     assert_eq!((world.incident().kind, world.position().committed_offset), (Kind::CommitRewind, Some(100)));
 }
+
+#[test]
+fn a_login_counts_after_its_path_has_joined_a_cluster_and_after_its_connection_has_closed() {
+    let mut world = World::with_log(0..1000);
+    for path in ["first", "second"] {
+        let source = world.connect(path, "b");
+        let (closed, named) = (Observation::Closed { by_client: true }, || metadata("east", 1));
+        [Observation::Authenticating, named(), closed, named()].into_iter().for_each(|it| world.observe(&source, it));
+    }
+    let app = App { coordinator: world.connect("second", "b"), ..world.app("billing") };
+    world.commit(&app, 5);
+    [0, 31].into_iter().for_each(|seconds| world.wait(seconds));
+    assert!(world.questions.last().unwrap().do_clients_authenticate);
+}
