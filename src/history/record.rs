@@ -3,7 +3,6 @@
 //! Optional fields and new types may be added within a format, since readers pass over those that
 //! they do not know. Any other change needs a new [`FORMAT`].
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -64,9 +63,15 @@ pub struct Watch {
     pub instance: Name,
     pub since: Timestamp,
     pub blind_spots: Vec<Spot>,
-    /// What is going on now: each reason, with its latest detail.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub blindness: BTreeMap<String, String>,
+    /// What is going on now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blindness: Vec<Ongoing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ongoing {
+    pub reason: String,
+    pub detail: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

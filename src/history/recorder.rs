@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Latest;
 use super::outlet::{Batch, Outlet};
-use super::record::{Occasion, Record, Watch};
+use super::record::{Occasion, Ongoing, Record, Watch};
 use super::tracker::Tracker;
 use crate::coverage::Coverage;
 use crate::engine::{Incident, Input, Position, Severity};
@@ -239,7 +239,12 @@ impl State {
         let at = self.stamp();
         let spots = self.coverage.blind_spots().into_iter().filter(|spot| spot.last_seen >= spots_since);
         let blind_spots = spots.map(Into::into).collect();
-        let blindness = self.coverage.blindness().into_iter().map(|it| (it.reason.to_owned(), it.detail)).collect();
+        let blindness = self
+            .coverage
+            .blindness()
+            .into_iter()
+            .map(|it| Ongoing { reason: it.reason.to_owned(), detail: it.detail })
+            .collect();
         Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness }
     }
 

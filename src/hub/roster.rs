@@ -80,7 +80,8 @@ impl Roster {
         self.changed.extend(boot.enter(state));
         if let Content::Coverage(watch) = &entry.content {
             let own = |reason: &Reason| {
-                let detail = format!("at sidecar {}, {}", entry.instance, watch.blindness.get(reason.label())?);
+                let ongoing = watch.blindness.iter().find(|it| it.reason == reason.label())?;
+                let detail = format!("at sidecar {}, {}", entry.instance, ongoing.detail);
                 Some(BlindSpot::new(*reason, detail.chars().take(MAX_DETAIL_CHARS).collect::<String>()))
             };
             boot.blindness = Reason::VARIANTS.iter().filter_map(own).collect();

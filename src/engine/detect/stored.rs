@@ -57,9 +57,7 @@ impl<'a> Walk<'a> {
         let (cause, severity) = match offset {
             _ if self.is_pending(Kind::TopicRecreated) => return self.is_moved_unseen = offset.is_some(),
             // A member that the coordinator did not know has only now shown what it does have.
-            Some(offset)
-                if offset < end && word.run.is_some_and(|run| run.told().is_some()) && self.was_only_turned_away() =>
-            {
+            Some(offset) if offset < end && !is_tool && self.was_only_turned_away() => {
                 return self.open.iter_mut().for_each(|(open, _)| open.cause = Cause::Regressed);
             }
             // It has been put back.
