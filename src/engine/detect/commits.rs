@@ -70,7 +70,7 @@ impl<'a> Walk<'a> {
         let Some(end) = &run.end else { return };
         let cause = match &end.how {
             // Such a member fails for good, and never asks for its offsets.
-            Ending::Expelled(Some(error)) if error.is_group_unknown() => {
+            how if how.unknown_group().is_some() => {
                 return self.hear(None, Word::of_run(run, end.at));
             }
             Ending::Expelled(_) => Cause::Expelled,

@@ -110,8 +110,7 @@ impl<'a> Walk<'a> {
     }
 
     fn was_only_turned_away(&self) -> bool {
-        let is_eviction =
-            |run: &Run| matches!(run.ending(), Some(Ending::Expelled(Some(error))) if error.is_group_unknown());
+        let is_eviction = |run: &Run| run.ending().and_then(Ending::unknown_group).is_some();
         self.is_pending(Kind::OffsetLost)
             && self.open.as_ref().is_some_and(|(open, _)| open.run.is_some_and(is_eviction))
     }

@@ -197,7 +197,7 @@ impl Incidents {
         for (at, what) in around.tell(&found, earlier) {
             entry.add_evidence(Evidence { at: at.shifted(self.clock_jump).wall(), what });
         }
-        self.set_end(&id, if is_rewritten { Some(now).min(ends_at.or(Some(now))) } else { ends_at }, now);
+        self.set_end(&id, if is_rewritten { Some(ends_at.unwrap_or(now).min(now)) } else { ends_at }, now);
         None
     }
 

@@ -168,7 +168,7 @@ impl Incidents {
             let (old, is_open) = (&entry.incident, entry.incident.state == State::Open);
             let is_current = is_open
                 || new.first_seen.duration_since(old.last_seen)
-                    < SignedDuration::ZERO.max(if entry.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO });
+                    < if entry.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO };
             let is_same_reader = match (&old.group, &new.group) {
                 (None, None) => old.client_id == new.client_id,
                 (Some(own), Some(other)) => own == other,

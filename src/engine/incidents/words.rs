@@ -42,12 +42,8 @@ impl Surroundings<'_> {
             .run
             .and_then(|run| run.refusal.as_ref())
             .filter(|it| it.is_by_broker && kind == Kind::OffsetOutOfRange);
-        let eviction = match found.run.or(found.earlier).and_then(Run::ending) {
-            Some(Ending::Expelled(Some(error))) if kind == Kind::OffsetLost && error.is_group_unknown() => {
-                Some(error.to_string())
-            }
-            _ => None,
-        };
+        let ending = found.run.or(found.earlier).and_then(Run::ending).filter(|_| kind == Kind::OffsetLost);
+        let eviction = ending.and_then(Ending::unknown_group).map(|error| error.to_string());
         let sidecar = found.run.and_then(|run| run.sidecar.as_ref());
         let mut incident = Incident {
             id: Name::default(),

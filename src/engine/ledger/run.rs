@@ -215,6 +215,11 @@ impl Commit {
 }
 
 impl Ending {
+    /// The error, if the coordinator turned the member away because it does not know the group.
+    pub fn unknown_group(&self) -> Option<ErrorCode> {
+        if let Self::Expelled(error) = self { error.filter(|error| error.is_group_unknown()) } else { None }
+    }
+
     pub fn is_departure(&self) -> bool {
         !matches!(self, Self::Continued | Self::Revoked | Self::CutOff)
     }

@@ -6,19 +6,24 @@ use crate::model::{Topic, TopicId};
 use crate::queue;
 use crate::wire::transaction::Transaction;
 
-/// Refused commits of `count` partitions. Gives the incidents that they open, and whether any was left out.
-fn fail_commits(world: &mut World, app: &App, count: i32) -> (usize, bool) {
-    let attempt = app.row(Attempt { committed: 5.into(), answer: Some(ErrorCode(12)) });
+/// By no member, on `count` partitions that nobody reads.
+fn commit_many(world: &World, app: &App, group: Name, count: i32, answer: ErrorCode) -> Commit {
+    let attempt = app.row(Attempt { committed: 5.into(), answer: Some(answer) });
     let attempts = (100..100 + count).map(|partition| Row { partition, ..attempt.clone() }).collect();
-    let commit = Commit {
-        group: app.group.clone(),
+    Commit {
+        group,
         member: None,
         transaction: None,
         generation: None,
         retention: None,
         requested_at: world.now,
         attempts,
-    };
+    }
+}
+
+/// Refused commits of `count` partitions. Gives the incidents that they open, and whether any was left out.
+fn fail_commits(world: &mut World, app: &App, count: i32) -> (usize, bool) {
+    let commit = commit_many(world, app, app.group.clone(), count, ErrorCode(12));
     let input =
         Input::Observed { source: app.coordinator.clone(), client_id: None, observation: Observation::Commit(commit) };
     let events = world.engine.step(world.now, input);
@@ -214,18 +219,7 @@ fn past_the_limit_on_positions_idle_ones_go_and_a_loss_is_still_found() {
     let mut world = World::with(Settings { max_positions: 10_001, ..Settings::default() }, 0..1000);
     let mut app = world.member("billing", Some(100));
     for number in 0..10 {
-        let group = Name::from(format!("idle-{number}"));
-        let attempt = app.row(Attempt { committed: 5.into(), answer: Some(ErrorCode(0)) });
-        let attempts = (100..1_100).map(|partition| Row { partition, ..attempt.clone() }).collect();
-        let commit = Commit {
-            group,
-            member: None,
-            transaction: None,
-            generation: None,
-            retention: None,
-            requested_at: world.now,
-            attempts,
-        };
+        let commit = commit_many(&world, &app, format!("idle-{number}").into(), 1_000, ErrorCode(0));
         world.observe(&app.coordinator, Observation::Commit(commit));
     }
     assert_eq!(world.blind, []);
