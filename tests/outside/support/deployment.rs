@@ -137,9 +137,10 @@ impl Deployment {
                 self.pods[slot] = Some(Pod::start(&self.setup, &self.arguments, &self.topic, &self.groups, slot));
             }
         }
-        self.work_until(|this| {
-            this.groups.iter().enumerate().try_for_each(|(index, Group { name, .. })| {
-                let shares = Vec::from_iter(this.pods.iter().flatten().map(|pod| pod.assignment(index)));
+        eventually(|| {
+            self.work_slowly();
+            self.groups.iter().enumerate().try_for_each(|(index, Group { name, .. })| {
+                let shares = Vec::from_iter(self.pods.iter().flatten().map(|pod| pod.assignment(index)));
                 let is_even = shares.iter().all(|share| share.len() == PARTITIONS / PODS);
                 let is_whole = BTreeSet::from_iter(shares.iter().copied().flatten()).len() == PARTITIONS;
                 ensure(is_even && is_whole, || format!("the members of {name} hold {shares:?}"))
@@ -193,23 +194,17 @@ impl Deployment {
         }
         let counts = |this: &Self| Vec::from_iter(this.pods.iter().flatten().flat_map(Pod::counts));
         let before = counts(self);
-        self.work_until(|this| {
+        self.write_until(Self::work_slowly, |this| {
             ensure(counts(this).iter().zip(&before).all(|(now, before)| now > before), || "a member is idle".into())
         });
     }
 
     /// Every group reads to the end of every partition.
     pub fn catch_up(&mut self) {
-        let mut rounds = 0_u32;
-        eventually(|| {
-            // A member that resets to the end passes over what was written before it got there.
-            if rounds.is_multiple_of(40) {
-                (0..PARTITIONS).for_each(|partition| self.write(partition, 5));
-            }
-            rounds += 1;
-            self.work(500);
-            self.group_behind().map_or(Ok(()), |group| Err(format!("{} is behind", group.name)))
-        });
+        self.write_until(
+            |this| this.work(500),
+            |this| this.group_behind().map_or(Ok(()), |group| Err(format!("{} is behind", group.name))),
+        );
     }
 
     /// Waits until all that was processed is committed, so that there is no doubt about where a loss begins.
@@ -289,14 +284,24 @@ impl Deployment {
         }
     }
 
-    /// Members that are far behind go on slowly meanwhile, since they take part in a rebalance only by polling.
+    /// Writes again from time to time, as a member that resets to the end passes over what came before it got there.
     #[track_caller]
-    fn work_until(&mut self, check: impl Fn(&Self) -> Result<(), String>) {
+    fn write_until(&mut self, work: impl Fn(&mut Self), check: impl Fn(&Self) -> Result<(), String>) {
+        let mut rounds = 0_u32;
         eventually(|| {
-            self.work(5);
-            std::thread::sleep(PAUSE_IN_SLOW_WORK);
+            if rounds.is_multiple_of(40) {
+                (0..PARTITIONS).for_each(|partition| self.write(partition, 5));
+            }
+            rounds += 1;
+            work(self);
             check(self)
         });
+    }
+
+    /// Members that are far behind must go on while they are waited for: they take part in a rebalance by polling.
+    fn work_slowly(&mut self) {
+        self.work(5);
+        std::thread::sleep(PAUSE_IN_SLOW_WORK);
     }
 
     fn work(&mut self, records: usize) {
