@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Offsets from `from` up to, but not including, `to`. Never empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "Ends")]
 pub struct Range {
     from: i64,
@@ -44,6 +44,37 @@ impl Range {
     pub fn count(self) -> u64 {
         self.to.abs_diff(self.from)
     }
+
+    /// The offsets that are in both.
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        Self::new(self.from.max(other.from), self.to.min(other.to))
+    }
+
+    /// The parts that none of `others` covers, in order.
+    pub fn without(self, others: &[Self]) -> Vec<Self> {
+        let (mut parts, mut from) = (Vec::new(), self.from);
+        for other in Self::union(others.iter().copied()) {
+            parts.extend(Self::new(from, other.from.min(self.to)));
+            from = from.max(other.to);
+        }
+        parts.extend(Self::new(from, self.to));
+        parts
+    }
+
+    /// In order, with those that overlap or touch joined.
+    pub fn union(ranges: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.sort_unstable();
+        ranges.dedup_by(|later, earlier| {
+            (later.from <= earlier.to).then(|| earlier.to = earlier.to.max(later.to)).is_some()
+        });
+        ranges
+    }
+
+    /// How many offsets they have together.
+    pub fn total(ranges: &[Self]) -> u64 {
+        ranges.iter().fold(0, |total, range| total.saturating_add(range.count()))
+    }
 }
 
 impl fmt::Display for Range {
@@ -78,6 +109,11 @@ impl Damage {
                 count(name, offsets - std::mem::replace(counted, offsets));
             }
         }
+    }
+
+    /// What the reader did not get.
+    pub fn missed(&self) -> impl Iterator<Item = Range> + use<> {
+        self.deleted.into_iter().chain(self.skipped)
     }
 
     pub fn is_loss(&self) -> bool {

@@ -18,6 +18,14 @@ pub struct Incident {
     pub cause: Cow<'static, str>,
     pub severity: Severity,
     pub state: State,
+    /// Why it is no longer open, and since when.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
+    #[serde(default)]
+    pub outcome_at: Option<Timestamp>,
+    /// The words of the person who accepted it.
+    #[serde(default)]
+    pub outcome_reason: Option<Name>,
     pub count: u64,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
@@ -34,7 +42,14 @@ pub struct Incident {
     pub partition: i32,
     pub offset: Option<i64>,
     pub error: Option<String>,
+    /// What happened, whatever has been recovered since.
     pub damage: Damage,
+    /// The missed offsets that have been copied to a topic, or read after a rewind. In order.
+    #[serde(default)]
+    pub recovered: Vec<Range>,
+    /// The skipped offsets that the log start has passed since, whether or not they were recovered first.
+    #[serde(default)]
+    pub deleted_since: Option<Range>,
     pub record_times: RecordTimes,
     pub summary: String,
     pub advice: String,
@@ -53,9 +68,36 @@ impl Incident {
         (self.state, Reverse(self.severity), Reverse(self.first_seen), self.partition, self.id.clone())
     }
 
+    /// The offsets that were missed and are not back, in order.
+    pub fn missing(&self) -> Vec<Range> {
+        Range::union(self.damage.missed().flat_map(|range| range.without(&self.recovered)))
+    }
+
+    /// Those of them that were still in the log when it was last seen.
+    pub fn recoverable(&self) -> Vec<Range> {
+        let others = Vec::from_iter(self.recovered.iter().copied().chain(self.deleted_since));
+        self.damage.skipped.map(|skipped| skipped.without(&others)).unwrap_or_default()
+    }
+
+    /// Whether something has been lost or repeated. The others are conditions, which end by themselves.
+    pub fn is_loss(&self) -> bool {
+        use Kind::*;
+        self.damage.is_loss() || matches!(self.kind, OffsetLost | OffsetOutOfRange | LogTruncated | TopicRecreated)
+    }
+
+    /// Whether it stays open until its records are back or a person accepts it.
+    pub fn needs_closing(&self) -> bool {
+        self.severity > Severity::Info && self.damage.missed().next().is_some()
+    }
+
+    /// The outcome if it is resolved only because its time is up.
+    pub fn outcome_by_age(&self) -> Outcome {
+        if self.needs_closing() { Outcome::Expired } else { Outcome::Ended }
+    }
+
     /// False when only its count or evidence has grown.
     pub fn is_news_after(&self, before: &Self) -> bool {
-        let headline = |i: &Self| (i.state, i.severity, i.damage, i.record_times, i.group.clone());
+        let headline = |i: &Self| (i.state, i.outcome, i.severity, i.damage, i.record_times, i.group.clone());
         headline(self) != headline(before)
     }
 }
@@ -133,4 +175,20 @@ pub enum Severity {
 pub enum State {
     Open,
     Resolved,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    /// All that was missed is back.
+    Recovered,
+    /// A person has closed it.
+    Accepted,
+    /// Records are still missing, and `detect.loss_open_for` has passed or newer losses needed its room.
+    Expired,
+    /// A condition is over, or a note has had its time.
+    Ended,
 }

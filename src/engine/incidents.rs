@@ -141,7 +141,7 @@ impl Incidents {
         let Some(entry) = self.entries.get_mut(id) else { return };
         entry.followed = None;
         if entry.ends_at.is_none() {
-            let end = if entry.is_loss() { since + self.settings.loss_open_for } else { now };
+            let end = if entry.incident.is_loss() { since + self.settings.loss_open_for } else { now };
             self.set_end(id, Some(end), now);
         }
     }
@@ -155,6 +155,7 @@ impl Incidents {
         self.endings.extend(ends_at.filter(|end| *end > now).map(|end| (end, id.clone())));
         self.changed.insert(id.clone());
         let state = if ends_at.is_some_and(|end| end <= now) { State::Resolved } else { State::Open };
+        entry.incident.outcome = (state == State::Resolved).then(|| entry.incident.outcome_by_age());
         let list = usize::from(entry.incident.severity > Severity::Info);
         match (std::mem::replace(&mut entry.incident.state, state), state) {
             (State::Resolved, State::Open) => {
@@ -260,12 +261,6 @@ impl Incidents {
 }
 
 impl Entry {
-    fn is_loss(&self) -> bool {
-        use Kind::*;
-        self.incident.damage.is_loss()
-            || matches!(self.incident.kind, OffsetLost | OffsetOutOfRange | LogTruncated | TopicRecreated)
-    }
-
     fn add_evidence(&mut self, new: Evidence) {
         let evidence = &mut self.incident.evidence;
         if evidence.iter().all(|known| known.what != new.what) {

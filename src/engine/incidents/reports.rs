@@ -42,7 +42,7 @@ impl Incidents {
             settings.commit_stalled_after.max(settings.abandoned_after).max(settings.transaction_blocked_after);
         let end = match shown.state {
             State::Resolved => now,
-            _ if entry.is_loss() || shown.severity == Severity::Critical => {
+            _ if entry.incident.is_loss() || shown.severity == Severity::Critical => {
                 (heard_at.min(now) + settings.loss_open_for).max(now + RECURS_WITHIN.min(settings.loss_open_for))
             }
             _ => now + until_recurs.saturating_add(RECURS_WITHIN),
@@ -168,7 +168,7 @@ impl Incidents {
             let (old, is_open) = (&entry.incident, entry.incident.state == State::Open);
             let is_current = is_open
                 || new.first_seen.duration_since(old.last_seen)
-                    < if entry.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO };
+                    < if entry.incident.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO };
             let is_same_reader = match (&old.group, &new.group) {
                 (None, None) => old.client_id == new.client_id,
                 (Some(own), Some(other)) => own == other,

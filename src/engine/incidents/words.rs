@@ -51,6 +51,9 @@ impl Surroundings<'_> {
             cause: failure.map_or(cause, |failure| commit_failed::explain(failure).0).into(),
             severity: found.severity,
             state: State::Open,
+            outcome: None,
+            outcome_at: None,
+            outcome_reason: None,
             count: found.count,
             first_seen: found.first_at.shifted(clock_jump).wall(),
             last_seen: found.last_at.shifted(clock_jump).wall(),
@@ -71,6 +74,8 @@ impl Surroundings<'_> {
                 .or(refusal.map(|_| "OFFSET_OUT_OF_RANGE".to_owned()))
                 .or(eviction),
             damage: found.damage,
+            recovered: Vec::new(),
+            deleted_since: None,
             record_times: RecordTimes::default(),
             summary: String::new(),
             advice: String::new(),

@@ -10,6 +10,8 @@ pub enum Status {
     Unwatched,
     Skipped,
     Deleted,
+    /// Skipped, and then copied to a topic by `replay`.
+    Recovered,
     Consumed,
 }
 
@@ -97,7 +99,9 @@ impl Ranges {
 
     /// Narrows `from..to` past the holes at its two ends.
     pub fn without_holes(&self, mut from: i64, mut to: i64) -> (i64, i64) {
-        let holes = || self.0.iter().filter(|span| matches!(span.status, Status::Skipped | Status::Deleted));
+        let holes = || {
+            self.0.iter().filter(|span| matches!(span.status, Status::Skipped | Status::Deleted | Status::Recovered))
+        };
         holes().for_each(|hole| from = if (hole.from..hole.to).contains(&from) { hole.to } else { from });
         holes().rev().for_each(|hole| to = if hole.from < to && to <= hole.to { hole.from } else { to });
         (from, to)
