@@ -1,5 +1,6 @@
 //! The command line.
 
+mod audit;
 mod brokers;
 mod check;
 mod export;
@@ -7,7 +8,6 @@ mod groups;
 mod hub;
 mod incidents;
 mod intercept;
-mod moment;
 mod printing;
 mod recording;
 mod replay;
@@ -25,6 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::ConfigError;
 use crate::model::Printable;
+use crate::report::moment;
 
 /// A Kafka proxy that tells you when a consumer loses or replays records, which ones, and why.
 #[derive(Parser)]
@@ -44,13 +45,15 @@ enum Command {
     Groups(groups::Args),
     /// List incidents, or tell the story of one
     Incidents(incidents::Args),
+    /// State what became of every offset that a group passed
+    Audit(audit::Args),
     /// Write a group's offsets as they are now, were at a time, or were before an incident
     Export(export::Args),
     /// Set a stopped group's offsets from a plan
     Restore(restore::Args),
     /// Deliver the records that a group skipped, and leave the group alone
     Replay(Box<replay::Args>),
-    /// Audit a cluster for the causes of lost offsets
+    /// Check a cluster for the causes of lost offsets
     Check(check::Args),
     /// Redirect Kafka connections to a transparent proxy (Linux, needs nft and CAP_NET_ADMIN)
     #[command(subcommand)]
@@ -94,6 +97,7 @@ pub fn main() -> ExitCode {
         Command::Hub(args) => hub::run(*args),
         Command::Groups(args) => groups::run(args),
         Command::Incidents(args) => incidents::run(args),
+        Command::Audit(args) => audit::run(args),
         Command::Export(args) => export::run(args),
         Command::Restore(args) => restore::run(args),
         Command::Replay(args) => replay::run(*args),

@@ -38,7 +38,7 @@ pub use incident::{Evidence, Incident, Kind, Outcome, Severity, State};
 use incidents::Incidents;
 pub use inquiry::{Answers, Assigned, Questions};
 use jiff::SignedDuration;
-pub use ledger::{Commit, End, Ending, Origin, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
+pub use ledger::{Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
 pub use position::Position;
 pub use settings::Settings;
 

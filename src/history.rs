@@ -30,7 +30,7 @@ use std::path::Path;
 
 pub use event::MAX_EVENT_SPREAD;
 pub use key::MAX_POSITIONS;
-pub use latest::{Latest, Order};
+pub use latest::{Latest, Order, Sighted};
 pub use names::Names;
 pub use record::{Checkpoint, FORMAT, Flaw, Occasion, PositionAt, Record, Watch};
 pub use recorder::Recorder;

@@ -1,6 +1,7 @@
 //! Where the engine's events go. None of this runs on a forwarding thread.
 
 pub mod api;
+mod audit;
 mod exposition;
 pub mod log;
 pub mod metrics;

@@ -3,10 +3,13 @@
 //! Names come from the wire, and a log can hold anything, so all text is escaped on its way out.
 
 pub mod advice;
+pub mod audit;
 pub mod damage;
 pub mod event;
 pub mod groups;
 pub mod incidents;
+mod markdown;
+pub mod moment;
 pub mod post_mortem;
 pub mod prose;
 mod table;

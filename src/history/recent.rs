@@ -59,6 +59,7 @@ impl Commit {
 pub struct Recent {
     commits: VecDeque<(Key, Commit)>,
     bytes: usize,
+    pub has_dropped: bool,
 }
 
 impl Recent {
@@ -72,7 +73,7 @@ impl Recent {
         while self.bytes > MAX_BYTES
             && let Some((_, oldest)) = self.commits.pop_front()
         {
-            self.bytes -= oldest.bytes();
+            (self.bytes, self.has_dropped) = (self.bytes - oldest.bytes(), true);
         }
     }
 

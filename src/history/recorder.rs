@@ -135,7 +135,8 @@ impl Recorder {
     pub fn past_of(&self, group: &Name) -> Vec<Record> {
         let mut state = self.state();
         let past = state.tracker.past_of(group);
-        Record::checkpoints(state.stamp(), &state.instance, Occasion::Snapshot, &past)
+        let reason = if state.tracker.has_dropped() { Occasion::Thinned } else { Occasion::Snapshot };
+        Record::checkpoints(state.stamp(), &state.instance, reason, &past)
     }
 
     /// Writes what has fallen due. Call it several times a second.

@@ -90,6 +90,11 @@ impl Tracker {
         past
     }
 
+    /// Whether older commits have had to make room.
+    pub fn has_dropped(&self) -> bool {
+        self.recent.has_dropped
+    }
+
     /// Returns the position as it was, if its commit is being undone.
     fn set(&mut self, key: &Key, new: &Arc<Position>) -> Option<Arc<Position>> {
         let entry = self.entries.get_mut(key);

@@ -55,12 +55,13 @@ impl Admin {
         let address = listener.local_addr()?;
         tracing::info!("the page, metrics and the API are on http://{address}");
         let gate = self.gate.clone().guard(address, &self.coverage);
-        let page = Page::new(self.instance.clone(), self.views.clone(), self.coverage.clone());
+        let page = Page::new(&self);
         let router = Router::new()
             .merge(page.clone().routes())
             .route("/api/v1/positions", get(positions))
             .route("/api/v1/incidents", get(incidents))
             .route("/api/v1/history", get(history))
+            .route("/api/v1/audit", get(super::audit::answer))
             .route_layer(from_fn_with_state(self.recalled.clone(), once_recalled))
             .route("/api/v1/coverage", get(coverage))
             .route("/healthz", get("ok\n"))
@@ -190,7 +191,7 @@ async fn coverage(State(Admin { instance, coverage, .. }): State<Admin>) -> Resp
 }
 
 /// A mistyped filter is refused, because an empty list would look like health.
-async fn filtered<F: Send + 'static>(
+pub(super) async fn filtered<F: Send + 'static>(
     query: Result<Query<F>, QueryRejection>,
     reply: impl FnOnce(F) -> Response + Send + 'static,
 ) -> Response {
@@ -208,7 +209,7 @@ pub(super) async fn render(reply: impl FnOnce() -> Response + Send + 'static) ->
     rendered.map_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response(), |(reply, _)| reply)
 }
 
-fn long_json(value: &impl Serialize) -> Response {
+pub(super) fn long_json(value: &impl Serialize) -> Response {
     let mut text = Packed::default();
     match serde_json::to_writer(&mut text, value) {
         Ok(()) => server::packed_reply("application/json", text),
@@ -216,7 +217,7 @@ fn long_json(value: &impl Serialize) -> Response {
     }
 }
 
-fn refusal(status: StatusCode, problem: &str) -> Response {
+pub(super) fn refusal(status: StatusCode, problem: &str) -> Response {
     (status, Json(json!({"error": problem}))).into_response()
 }
 
@@ -225,7 +226,9 @@ fn passes<T: PartialEq>(wanted: &Option<T>, value: Option<&T>) -> bool {
 }
 
 /// `?group=` filters nothing.
-fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub(super) fn unless_empty<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     let text = String::deserialize(deserializer)?;
     if text.is_empty() { Ok(None) } else { T::deserialize(text.into_deserializer()).map(Some) }
 }

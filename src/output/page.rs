@@ -26,6 +26,7 @@ use serde::Deserialize;
 use trends::Trends;
 
 use super::Views;
+use super::api::Admin;
 use crate::coverage::Coverage;
 use crate::engine::{Incident, Position};
 use crate::history::PositionAt;
@@ -84,8 +85,8 @@ pub fn incident_query(id: &str) -> String {
 }
 
 impl Page {
-    pub fn new(instance: Name, views: Arc<Views>, coverage: Coverage) -> Self {
-        Self { instance, views, coverage, trends: Arc::default() }
+    pub fn new(Admin { instance, views, coverage, .. }: &Admin) -> Self {
+        Self { instance: instance.clone(), views: views.clone(), coverage: coverage.clone(), trends: Arc::default() }
     }
 
     pub fn routes<S: Clone + Send + Sync + 'static>(self) -> Router<S> {

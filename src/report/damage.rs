@@ -1,9 +1,10 @@
 //! An incident's ranges, and their totals over many incidents.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::words::list;
-use crate::engine::{Incident, State};
+use crate::engine::{Incident, Range, State};
 
 const NAMES: [&str; 4] = ["deleted", "skipped", "replayed", "at risk"];
 
@@ -40,8 +41,7 @@ pub fn harms(Incident { damage, record_times: times, .. }: &Incident) -> Vec<Har
 pub fn totals(incidents: &[Arc<Incident>]) -> [(&'static str, u64); 4] {
     let mut ranges = Vec::new();
     for i in incidents {
-        let reader = i.group.as_ref().ok_or(&i.client_id);
-        let place = (&i.cluster_id, reader, &i.topic, i.topic_id, i.partition);
+        let place = place_of(i);
         let counted = harms(i).into_iter().filter(|harm| harm.name != "at risk" || i.state == State::Open);
         ranges.extend(counted.map(|harm| (harm.name, place, harm.from, harm.to)));
     }
@@ -55,6 +55,44 @@ pub fn totals(incidents: &[Arc<Incident>]) -> [(&'static str, u64); 4] {
         }
         (name, total)
     })
+}
+
+/// What has become of the offsets that were missed. One that two incidents of a reader both name counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Recovery {
+    pub recovered: u64,
+    /// Still in the log when that was last seen.
+    pub recoverable: u64,
+    pub gone: u64,
+}
+
+impl Recovery {
+    pub fn of(incidents: &[Arc<Incident>]) -> Self {
+        let mut by_place: BTreeMap<_, Vec<&Incident>> = BTreeMap::new();
+        incidents.iter().for_each(|incident| by_place.entry(place_of(incident)).or_default().push(incident));
+        let mut sum = Self::default();
+        for incidents in by_place.values() {
+            let all = |ranges: fn(&Incident) -> Vec<Range>| Range::union(incidents.iter().flat_map(|i| ranges(i)));
+            let (recovered, gone) =
+                (all(|i| i.recovered.clone()), all(|i| i.damage.deleted.into_iter().chain(i.deleted_since).collect()));
+            let less =
+                |ranges: &[Range], others: &[Range]| Vec::from_iter(ranges.iter().flat_map(|it| it.without(others)));
+            let missing = less(&all(|i| i.damage.missed().collect()), &recovered);
+            let recoverable = Range::total(&less(&missing, &gone));
+            sum.recovered = sum.recovered.saturating_add(Range::total(&recovered));
+            sum.recoverable = sum.recoverable.saturating_add(recoverable);
+            sum.gone = sum.gone.saturating_add(Range::total(&missing) - recoverable);
+        }
+        sum
+    }
+
+    pub fn has_missed(&self) -> bool {
+        *self != Self::default()
+    }
+}
+
+fn place_of(i: &Incident) -> impl Ord + Copy {
+    (&i.cluster_id, i.group.as_ref().ok_or(&i.client_id), &i.topic, i.topic_id, i.partition)
 }
 
 /// "300 deleted, 600 skipped", if there is any damage.

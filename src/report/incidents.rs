@@ -9,7 +9,7 @@ use super::table::Content::{Name as Text, Number, Word};
 use super::table::{column, render};
 use super::words::{capitalised, count, list};
 use super::{age, or_unknown, place, reader};
-use crate::engine::{Incident, State};
+use crate::engine::{Incident, Outcome, Range, State};
 use crate::model::Printable;
 
 /// Below this, severity and state share a column.
@@ -86,8 +86,18 @@ pub fn facts(i: &Incident) -> Vec<(&'static str, String)> {
         0 | 1 => format!("at {:.0}", i.first_seen),
         count => format!("{count} times, {:.0} to {:.0}", i.first_seen, i.last_seen),
     };
-    vec![
-        ("State", format!("{}, {}", state(i), <&str>::from(i.severity))),
+    let recovered = Some(&i.recovered).filter(|ranges| !ranges.is_empty());
+    let closing = [
+        (
+            "Outcome",
+            i.outcome.map(|_| standing(i) + &i.outcome_at.map(|at| format!(" at {at:.0}")).unwrap_or_default()),
+        ),
+        ("Reason", i.outcome_reason.as_deref().map(str::to_owned)),
+        ("Recovered", recovered.map(|it| format!("{}, {}", count(Range::total(it), "offset"), list(it)))),
+    ];
+    let mut facts = vec![("State", format!("{}, {}", state(i), <&str>::from(i.severity)))];
+    facts.extend(closing.into_iter().filter_map(|(label, value)| Some((label, value?))));
+    facts.extend([
         (
             "Group",
             format!("{} ({attribution}), client {}", or_unknown(i.group.as_ref()), or_unknown(i.client_id.as_ref())),
@@ -95,7 +105,8 @@ pub fn facts(i: &Incident) -> Vec<(&'static str, String)> {
         ("Partition", format!("{} in cluster {}", place(i), or_unknown(i.cluster_id.as_ref()))),
         ("Cause", i.error.as_ref().map_or_else(|| i.cause.to_string(), |error| format!("{} ({error})", i.cause))),
         ("Seen", format!("{seen}, by {}", i.instance)),
-    ]
+    ]);
+    facts
 }
 
 /// Its severity while it is open. On the page, this is also the class that gives the colour.
@@ -103,10 +114,22 @@ pub fn status(incident: &Incident) -> &'static str {
     if incident.state == State::Open { incident.severity.into() } else { state(incident) }
 }
 
+/// Whether it is open, and if not, why.
+pub fn standing(incident: &Incident) -> String {
+    match (state(incident), incident.outcome) {
+        ("expired", _) => "expired, with records still missing",
+        (_, Some(outcome)) => outcome.into(),
+        (state, None) => state,
+    }
+    .to_owned()
+}
+
+/// A loss says how it was closed. Release 0.1.0 gave no outcome, and closed a loss only for its age.
 fn state(incident: &Incident) -> &'static str {
-    match incident.state {
-        State::Open => "open",
-        State::Resolved => "resolved",
+    match (incident.state, incident.outcome.unwrap_or_else(|| incident.outcome_by_age())) {
+        (State::Open, _) => "open",
+        (State::Resolved, Outcome::Ended) => "resolved",
+        (State::Resolved, outcome) => outcome.into(),
     }
 }
 

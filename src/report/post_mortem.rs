@@ -1,16 +1,21 @@
-//! Incidents as a Markdown document: totals, ranges with record times, each timeline, and what went unseen.
+//! Incidents as a Markdown document: totals, ranges with record times, the audit, each timeline, and what went unseen.
 
+use std::collections::BTreeSet;
+use std::slice;
 use std::sync::Arc;
 
 use super::advice::{Advice, advice_parts};
-use super::damage::{harms, totals};
+use super::audit::text::excerpt;
+use super::audit::{Audit, Collector, Origin, Question};
+use super::damage::{Recovery, harms, totals};
 use super::event::fold;
-use super::incidents::{facts, tally};
+use super::incidents::{facts, standing, tally};
+use super::markdown::{table, text};
 use super::words::count;
-use super::{place, reader, topic, watched};
-use crate::engine::{Incident, Position, Status};
-use crate::history::{Latest, Source};
-use crate::model::Printable;
+use super::{place, reader, watched};
+use crate::engine::Incident;
+use crate::history::{Latest, Occasion, Reach, Record, Sighted, Source};
+use crate::model::{Name, Printable};
 
 /// One event on 200 partitions tells the same story 200 times. All of them are still in the tables.
 const MAX_STORIES: usize = 20;
@@ -24,17 +29,29 @@ pub fn write(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> S
         blocks.extend(["## Totals".to_owned(), total_table(incidents), "## Damage".to_owned(), range_table(incidents)]);
         blocks.push("A range leaves out its upper end. Markers and compacted records take up offsets too.".to_owned());
     }
+    let (audits, left_out) = audits(incidents, latest, source);
+    blocks.extend(audit_section(&audits, left_out));
     blocks.extend(incidents.iter().take(MAX_STORIES).flat_map(|incident| story(incident)));
     if incidents.len() > MAX_STORIES {
         let more = count(incidents.len() - MAX_STORIES, "more incident");
         blocks.push(format!("`offsetwatch incidents ID` has the timelines of {more}."));
     }
-    blocks.extend(coverage(incidents, latest, source));
+    let is_seen = |audit: &Audit| audit.gaps.is_empty() && audit.totals.unwatched == 0;
+    let has_groups = !audits.is_empty() && left_out == 0 && incidents.iter().all(|incident| incident.group.is_some());
+    blocks.extend(coverage(has_groups && audits.iter().all(is_seen), latest, source));
     blocks.join("\n\n") + "\n"
 }
 
 fn total_table(incidents: &[Arc<Incident>]) -> String {
-    table(["damage", "offsets"], totals(incidents).map(|(name, total)| [name.to_owned(), total.to_string()]))
+    let since = Some(Recovery::of(incidents)).filter(|recovery| recovery.has_missed()).map(|recovery| {
+        [
+            ("recovered since", recovery.recovered),
+            ("missing, and still in the log", recovery.recoverable),
+            ("missing, and gone from the log", recovery.gone),
+        ]
+    });
+    let rows = totals(incidents).into_iter().chain(since.into_iter().flatten());
+    table(["damage", "offsets"], rows.map(|(name, total)| [name.to_owned(), total.to_string()]))
 }
 
 fn range_table(incidents: &[Arc<Incident>]) -> String {
@@ -42,14 +59,14 @@ fn range_table(incidents: &[Arc<Incident>]) -> String {
         let row = |damage: String, written: Option<String>| {
             let kind = <&str>::from(i.kind).to_owned();
             let written = written.unwrap_or_else(|| "unknown".to_owned());
-            [i.id.to_string(), kind, reader(&i.group, &i.client_id), place(i), damage, written]
+            [i.id.to_string(), kind, reader(&i.group, &i.client_id), place(i), damage, written, standing(i)]
         };
         let rows =
             harms(i).into_iter().map(|h| row(format!("{} {}: {} to {}", h.count(), h.name, h.from, h.to), h.written));
         let rows: Vec<_> = rows.collect();
         if rows.is_empty() { vec![row("none known".to_owned(), Some(String::new()))] } else { rows }
     });
-    table(["incident", "kind", "group", "partition", "offsets", "records written"], rows)
+    table(["incident", "kind", "group", "partition", "offsets", "records written", "outcome"], rows)
 }
 
 fn story(incident: &Incident) -> Vec<String> {
@@ -67,33 +84,55 @@ fn story(incident: &Incident) -> Vec<String> {
     blocks
 }
 
-fn coverage(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> Vec<String> {
+/// An audit of each group that the incidents name, or of each that was seen. Also how many were left out.
+fn audits(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> (Vec<Audit>, usize) {
+    let groups = match incidents {
+        [] => BTreeSet::from_iter(latest.positions().filter_map(|sighted| sighted.position.group.as_ref())),
+        _ => BTreeSet::from_iter(incidents.iter().filter_map(|incident| incident.group.as_ref())),
+    };
+    let start = |group: &&Name| Collector::new(Question::of((*group).clone()), Origin::of(source));
+    let mut collectors = Vec::from_iter(groups.iter().take(MAX_STORIES).map(start));
+    let mut add = |record: Record| collectors.iter_mut().for_each(|collector| collector.add(&record));
+    // Files have more than the latest state: other pods' ranges, and those that a position has since dropped.
+    if source.is_running_process() || source.is_pipe() || source.read(Reach::Incidents, &mut add).is_err() {
+        for Sighted { at, instance, position } in latest.positions() {
+            Record::checkpoints(*at, instance, Occasion::Snapshot, slice::from_ref(position))
+                .into_iter()
+                .for_each(&mut add);
+        }
+        latest.incident_records().into_iter().for_each(&mut add);
+    }
+    let audits = Vec::from_iter(collectors.into_iter().filter_map(|collector| collector.finish().ok()));
+    let left_out = groups.len() - audits.len();
+    (audits, left_out)
+}
+
+fn audit_section(audits: &[Audit], left_out: usize) -> Vec<String> {
+    let mut blocks = vec!["## Audit".to_owned()];
+    blocks.extend(audits.iter().flat_map(|audit| excerpt(audit, MAX_STORIES)));
+    blocks.extend(match (audits, left_out) {
+        ([], 0) => Some("No group is known, so no offset is vouched for.".to_owned()),
+        (_, 0) => None,
+        _ => Some(format!("This leaves out {}, for which nothing is vouched here.", count(left_out, "group"))),
+    });
+    blocks
+}
+
+/// `is_all_seen` says that the audits cover all groups, and have nothing that went unseen.
+fn coverage(is_all_seen: bool, latest: &Latest, source: &Source) -> Vec<String> {
     let mut blocks = vec!["## Coverage".to_owned(), text(&watched::summary(latest, source))];
-    let groups = std::collections::HashSet::<_>::from_iter(incidents.iter().map(|incident| &incident.group));
-    let is_concerned = |position: &&Position| groups.is_empty() || groups.contains(&position.group);
-    let unwatched =
-        Vec::from_iter(latest.positions().map(|sighted| &*sighted.position).filter(is_concerned).flat_map(|it| {
-            let (reader, place) =
-                (reader(&it.group, &it.client_id), format!("{}/{}", topic(&it.topic, it.topic_id), it.partition));
-            let spans = it.ranges.iter().filter(|span| span.status == Status::Unwatched);
-            spans.map(move |span| [reader.clone(), place.clone(), format!("{} to {}", span.from, span.to)])
-        }));
+    let was_blind = latest.watches().any(|watch| !watch.blind_spots.is_empty() || !watch.blindness.is_empty());
     blocks.push(match watched::gaps(latest, source) {
         None => "A log does not show when offsetwatch was not running, nor which lines were not kept.".to_owned(),
-        Some(gaps) if gaps.is_empty() && unwatched.is_empty() => "No gap is known within that time.".to_owned(),
-        Some(gaps) if gaps.is_empty() => "offsetwatch was running throughout that time.".to_owned(),
+        Some(gaps) if gaps.is_empty() && is_all_seen && !was_blind => "No gap is known within that time.".to_owned(),
+        Some(gaps) if gaps.is_empty() => {
+            "offsetwatch was running throughout that time, and what it did not see is not vouched for.".to_owned()
+        }
         Some(gaps) => {
             let rows = gaps.iter().map(|(from, to)| [format!("{from:.0}"), format!("{to:.0}")]);
             table(["not watching from", "until"], rows)
         }
     });
-    if !unwatched.is_empty() {
-        let ranges = count(unwatched.len(), "range");
-        blocks.push(format!(
-            "Groups passed {ranges} of offsets where offsetwatch could not see, so those are not vouched for."
-        ));
-        blocks.push(table(["group", "partition", "unwatched"], unwatched.into_iter().take(MAX_STORIES)));
-    }
     let spots = latest.watches().flat_map(|watch| {
         watch.blind_spots.iter().map(|spot| {
             let when = format!("{:.0} to {:.0}", spot.first_seen, spot.last_seen);
@@ -106,46 +145,4 @@ fn coverage(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> Ve
         false => table(["blind spot", "instance", "count", "when", "detail"], spots),
     });
     blocks
-}
-
-fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let head = [format!("| {} |", titles.join(" | ")), format!("|{}", "---|".repeat(N))];
-    let rows = rows.into_iter().map(|row| format!("| {} |", row.map(|cell| text(&cell)).join(" | ")));
-    head.into_iter().chain(rows).collect::<Vec<_>>().join("\n")
-}
-
-/// Escapes whatever could start markup, a link, a list or a table cell, and leaves `snake_case` readable.
-fn text(raw: &str) -> String {
-    let printable = Printable(raw.trim()).to_string();
-    let mut escaped = String::new();
-    for (index, c) in printable.char_indices() {
-        let (before, after) = (&printable[..index], &printable[index + c.len_utf8()..]);
-        let is_markup = match c {
-            '\\' | '`' | '*' | '[' | ']' | '|' | '#' | '~' | '$' | '@' => true,
-            '_' => !(before.ends_with(char::is_alphanumeric) && after.starts_with(char::is_alphanumeric)),
-            ':' => after.starts_with("//"),
-            '-' | '+' | '=' => before.is_empty(),
-            '.' | ')' => before.ends_with("www") || before.bytes().all(|byte| byte.is_ascii_digit()),
-            _ => false,
-        };
-        match c {
-            '<' => escaped += "&lt;",
-            '>' => escaped += "&gt;",
-            '&' => escaped += "&amp;",
-            c if is_markup => escaped.extend(['\\', c]),
-            c => escaped.push(c),
-        }
-    }
-    escaped
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn markup_becomes_text() {
-        assert_eq!(text("offset_lost on a.b-c/3 (x)"), "offset_lost on a.b-c/3 (x)");
-        assert_eq!(text("1. <b>_a_|\n![x](http://y) `z`"), r"1\. &lt;b&gt;\_a\_\|\\n!\[x\](http\://y) \`z\`");
-    }
 }

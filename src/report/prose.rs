@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use super::advice::{Advice, advice_parts};
 use super::event::Event;
+use super::incidents::status;
 use super::words::wrapped;
 use crate::engine::{Evidence, Incident, Severity, State};
 use crate::model::Printable;
@@ -46,7 +47,7 @@ impl Prose {
     /// An event that counts against a test run, whether or not it has resolved since.
     pub fn finding(&mut self, event: &Event) {
         let worst = &event.worst;
-        self.line(&format!("{} {}", self.label(State::Open, worst.severity), Printable(&event.headline())));
+        self.line(&format!("{} {}", self.label(worst.severity.into()), Printable(&event.headline())));
         self.paragraph("  ", &worst.summary);
         worst.evidence.iter().for_each(|step| self.step(step));
         match worst.damage.skipped {
@@ -61,17 +62,18 @@ impl Prose {
     }
 
     pub fn status(&self, incident: &Incident) -> String {
-        self.label(incident.state, incident.severity)
+        self.label(status(incident))
     }
 
-    fn label(&self, state: State, severity: Severity) -> String {
-        let (label, colour) = match (state, severity) {
-            (State::Resolved, _) => ("RESOLVED", 32),
-            (_, Severity::Critical) => ("CRITICAL", 31),
-            (_, Severity::Warning) => ("WARNING", 33),
-            (_, Severity::Info) => ("INFO", 36),
+    fn label(&self, status: &str) -> String {
+        let colour = match status {
+            "critical" => 31,
+            "resolved" | "recovered" => 32,
+            "warning" | "expired" => 33,
+            _ => 36,
         };
-        if self.is_coloured { format!("\x1b[1;{colour}m{label}\x1b[0m") } else { label.to_owned() }
+        let label = status.to_uppercase();
+        if self.is_coloured { format!("\x1b[1;{colour}m{label}\x1b[0m") } else { label }
     }
 
     /// As it is: the caller has escaped it.

@@ -13,6 +13,17 @@ pub fn count(number: impl Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+/// For amounts. Offsets stay plain, to be pasted into commands.
+pub fn number(amount: impl ToString) -> String {
+    let digits = amount.to_string();
+    let mut grouped = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        let starts_group = index > 0 && (digits.len() - index).is_multiple_of(3);
+        grouped.extend(starts_group.then_some(',').into_iter().chain([digit]));
+    }
+    grouped
+}
+
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(MAX_LISTED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");

@@ -6,6 +6,7 @@ mod access;
 mod admin_tools;
 mod alerts;
 mod attribution;
+mod audit;
 mod blindness;
 mod check;
 mod command_line;

@@ -11,6 +11,7 @@ use crate::model::Printable;
 use crate::report::damage::totals;
 use crate::report::incidents::status;
 use crate::report::words::capitalised;
+pub use crate::report::words::number;
 use crate::report::{age, or_unknown};
 
 pub const ROWS_PER_PAGE: usize = 50;
@@ -18,17 +19,6 @@ pub const ROWS_PER_PAGE: usize = 50;
 /// Maud escapes markup. This also shows what would otherwise be invisible, or turn the line around.
 pub fn text(raw: &str) -> String {
     Printable(raw).to_string()
-}
-
-/// For amounts. Offsets stay plain, to be pasted into commands.
-pub fn number(amount: impl ToString) -> String {
-    let digits = amount.to_string();
-    let mut grouped = String::new();
-    for (index, digit) in digits.chars().enumerate() {
-        let starts_group = index > 0 && (digits.len() - index).is_multiple_of(3);
-        grouped.extend(starts_group.then_some(',').into_iter().chain([digit]));
-    }
-    grouped
 }
 
 pub fn amount(known: Option<i64>) -> String {

@@ -23,6 +23,12 @@ pub fn ever_above_info(incidents: impl IntoIterator<Item = Value>) -> Vec<Value>
     alarms.into_values().collect()
 }
 
+/// The `ranges` of a position, or of a partition in an audit.
+pub fn ranges_of(owner: &Value) -> Vec<(i64, i64, String)> {
+    let (ranges, offset) = (owner["ranges"].as_array().into_iter().flatten(), |value: &Value| value.as_i64().unwrap());
+    ranges.map(|each| (offset(&each["from"]), offset(&each["to"]), each["status"].as_str().unwrap().into())).collect()
+}
+
 impl Offsetwatch {
     /// The incidents on its stdout, also once it has ended.
     pub fn printed_incidents(&self) -> Vec<Value> {
@@ -56,11 +62,7 @@ impl Offsetwatch {
     pub fn ranges(&self, group: &str, topic: &str, partition: i32) -> Vec<(i64, i64, String)> {
         let positions = self.list(&format!("positions?group={group}&topic={topic}"));
         let own = positions.iter().filter(|position| position["partition"] == partition);
-        let ranges = own.filter_map(|position| position["ranges"].as_array()).flatten();
-        let offset = |value: &Value| value.as_i64().unwrap();
-        ranges
-            .map(|each| (offset(&each["from"]), offset(&each["to"]), each["status"].as_str().unwrap().into()))
-            .collect()
+        own.flat_map(ranges_of).collect()
     }
 
     /// On partition 0.

@@ -2,6 +2,7 @@
 //!
 //! Starting pods takes most of the time, so each runs a member of several groups, which read the same topic.
 
+mod audits;
 mod judge;
 mod pod;
 
@@ -94,6 +95,10 @@ pub struct Deployment {
     has_lost_a_sidecar: bool,
     /// What the sidecars that are gone have printed.
     pod_incidents: Vec<Value>,
+    pod_logs: Vec<String>,
+    writes: Vec<audits::Write>,
+    /// It chooses the sizes of losses, and the periods of audits.
+    random: fastrand::Rng,
 }
 
 impl Deployment {
@@ -127,6 +132,9 @@ impl Deployment {
             losses: Vec::new(),
             has_lost_a_sidecar: false,
             pod_incidents: Vec::new(),
+            pod_logs: Vec::new(),
+            writes: Vec::new(),
+            random: fastrand::Rng::with_seed(1),
         }
     }
 
@@ -228,7 +236,11 @@ impl Deployment {
         for Group { name, .. } in &self.groups {
             eventually(|| ensure(kafka.admin(&format!("members {name}")) == "0", || format!("{name} has members")));
         }
-        loss.partitions().for_each(|partition| self.write(partition, 100));
+        let kept = self.random.i64(10..60);
+        for partition in loss.partitions() {
+            let count = kept + self.random.i64(10..100);
+            self.write(partition, count);
+        }
         let topic = &self.topic;
         let for_each_group = |command: &dyn Fn(&str) -> String| {
             self.groups.iter().for_each(|group| _ = kafka.admin(&command(&group.name)));
@@ -236,7 +248,7 @@ impl Deployment {
         let mut log_start = None;
         match loss {
             Loss::RecordsDeleted(partition) => {
-                let before = log_start.insert(self.ends[partition] - 50);
+                let before = log_start.insert(self.ends[partition] - kept);
                 kafka.admin(&format!("delete-records {topic} {partition} {before}"));
             }
             Loss::OffsetDeleted(partition) => {
@@ -265,10 +277,12 @@ impl Deployment {
     fn retire(&mut self, mut pod: Pod) {
         pod.collect(&mut self.groups);
         self.pod_incidents.extend(pod.sidecar.printed_incidents());
+        self.pod_logs.extend(pod.sidecar.process.stdout());
     }
 
     /// The producer is the topic's only one, so the offsets follow from the counts. A marker takes one too.
     fn write(&mut self, partition: usize, count: i64) {
+        self.writes.push((jiff::Timestamp::now(), partition, self.ends[partition]));
         let (send, end) = (format!("send {partition} {count}"), &mut self.ends[partition]);
         if self.setup.has_transactions {
             let aborted = format!("send {partition} 2");

@@ -71,7 +71,7 @@ impl Deployment {
         let false_alarm = |by, alarm: &Value| format!("a false {} at {by}: {}", alarm["kind"], alarm["summary"]);
         complaints.extend(alarms.iter().map(|alarm| false_alarm("the hub", alarm)));
         complaints.extend(at_sidecars.iter().map(|alarm| false_alarm("a sidecar", alarm)));
-        complaints
+        if complaints.is_empty() { self.audit_complaints() } else { complaints }
     }
 
     /// Each gap in what the group received, with the loss that was planted to cause it.

@@ -1,4 +1,4 @@
-//! A time on the command line: a moment with its zone, or how long ago.
+//! A time on the command line or in a query: a moment with its zone, or how long ago.
 
 use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 
