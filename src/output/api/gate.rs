@@ -89,7 +89,9 @@ impl Gate {
             (Err(_), _) => "this is closed until admin.token_file holds a token",
         };
         let mut reply = refusal(StatusCode::UNAUTHORIZED, problem);
-        for challenge in ["Basic realm=\"offsetwatch\"", "Bearer realm=\"offsetwatch\""] {
+        // Offered Basic, a browser holds the page's own request up with a prompt, and the page cannot say why.
+        let is_script = headers.contains_key("x-requested-with");
+        for challenge in &["Basic realm=\"offsetwatch\"", "Bearer realm=\"offsetwatch\""][is_script.into()..] {
             reply.headers_mut().append(header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
         }
         Some(reply)
