@@ -3,6 +3,7 @@
 //! Any thread reports here directly, since the thing that failed may be the queue or the engine.
 
 mod blindness;
+mod expiry;
 mod fleet;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use arc_swap::ArcSwap;
 use blindness::Spells;
 pub use blindness::{Blindness, Lapse};
 use dashmap::DashMap;
+pub use expiry::{Expiries, Expiry, Wanted};
 pub use fleet::{Fleet, Instance, Stage};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -30,6 +32,7 @@ const LOG_DIAL_FAILURE_EVERY: Duration = Duration::from_secs(30);
 pub struct Coverage {
     pub since: Timestamp,
     pub fleet: Arc<Fleet>,
+    pub expiries: Arc<Expiries>,
     blind_spots: Arc<DashMap<BlindSpot, Sightings>>,
     brokers: Arc<DashMap<Name, Reach>>,
     probe: Arc<ArcSwap<ProbeState>>,
@@ -77,6 +80,7 @@ impl Coverage {
         Self {
             since: Clock::wall(),
             fleet: Arc::new(Fleet::new(spells.clone())),
+            expiries: Arc::default(),
             blind_spots: Arc::default(),
             brokers: Arc::default(),
             probe,

@@ -1,12 +1,14 @@
 //! Asks a cluster what its clients do not: the log's ends behind a reader that is slow or stuck, topic ids,
 //! and stored offsets. The engine says what to ask. The probe has a thread and connections of its own.
 
+mod expiry;
 mod round;
 mod standing;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use expiry::ask_expiries;
 pub use round::ask;
 pub use standing::Standing;
 use tokio::sync::mpsc;
@@ -90,7 +92,9 @@ impl Probe {
                     } else if rounds.len() < MAX_ROUNDS_AT_ONCE {
                         // It is dropped with its round: an open connection would hold up a proxy that is draining.
                         let brokers = questions.brokers.iter().filter_map(|broker| broker.parse().ok()).collect();
-                        rounds.spawn(ask(Client::new(brokers, self.settings.clone()), questions, self.clock));
+                        let client = Client::new(brokers, self.settings.clone());
+                        tokio::spawn(ask_expiries(client.clone(), self.coverage.clone()));
+                        rounds.spawn(ask(client, questions, self.clock));
                     }
                 }
                 Some(outcome) = rounds.join_next() => match outcome {

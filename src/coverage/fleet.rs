@@ -1,6 +1,6 @@
 //! How the journal is doing, and which sidecars a hub has heard in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ pub struct Fleet {
 #[derive(Serialize)]
 pub struct JournalState {
     topic: Name,
-    state: Stage,
+    pub state: Stage,
     error: Option<String>,
 }
 
@@ -47,6 +47,8 @@ pub struct Instance {
     pub last_heard: Timestamp,
     /// The reasons of those that it has had.
     pub blind_spots: BTreeSet<String>,
+    /// Those that are going on while it runs, each with its detail.
+    pub blindness: BTreeMap<&'static str, String>,
 }
 
 impl Fleet {

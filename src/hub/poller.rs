@@ -51,6 +51,7 @@ impl<F: Fn(Message)> Poller<F> {
         let mut standing = Standing::default();
         loop {
             rounds.tick().await;
+            tokio::spawn(probe::ask_expiries(self.client.clone(), self.coverage.clone()));
             let mut errors = Vec::new();
             let hidden = match self.round(&mut errors).await {
                 Ok(false) if errors.is_empty() => self.hidden_by_acls().await,

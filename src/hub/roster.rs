@@ -127,6 +127,7 @@ impl Roster {
             first_heard: boot.first_heard,
             last_heard: boot.last_heard,
             blind_spots: boot.blind_spots.clone(),
+            blindness: boot.ongoing().collect(),
         });
         listed.collect()
     }
@@ -141,6 +142,12 @@ impl Roster {
 }
 
 impl Boot {
+    fn ongoing(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let place = format!("at sidecar {}, ", self.sidecar.instance);
+        let spots = self.blindness.iter().filter(|_| self.state == State::Running);
+        spots.map(move |spot| (spot.reason.label(), spot.detail.trim_start_matches(&place).to_owned()))
+    }
+
     /// Gives its sidecar if that is a change.
     fn enter(&mut self, state: State) -> Option<Arc<Sidecar>> {
         self.sidecar.is_present.store(state == State::Running, Relaxed);

@@ -1,5 +1,7 @@
 //! `/api/v1/audit`: the same audit that the command makes of this process's history.
 
+use std::sync::Arc;
+
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -8,9 +10,10 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::{Admin, filtered, long_json, refusal, unless_empty};
+use crate::engine::Incident;
 use crate::history::{Record, Watch};
 use crate::model::Name;
-use crate::report::audit::{Collector, Origin, Question};
+use crate::report::audit::{Audit, Collector, Origin, Question};
 use crate::report::moment;
 
 #[derive(Deserialize)]
@@ -34,15 +37,22 @@ pub async fn answer(State(admin): State<Admin>, query: Result<Query<Filter>, Que
         if admin.coverage.fleet.is_catching_up() {
             return refusal(StatusCode::SERVICE_UNAVAILABLE, "the hub is still reading its journal; try again shortly");
         }
-        let (at, past) = (Timestamp::now(), admin.history.past_of(&question.group));
-        let (instance, since) = (admin.instance, admin.coverage.since);
-        let watch = Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new() });
-        let incidents = admin.views.incidents().into_iter().map(|incident| Record::Incident { at, incident });
-        let mut collector = Collector::new(question, Origin::Process);
-        past.into_iter().chain(incidents).chain([watch]).for_each(|record| collector.add(&record));
-        collector.finish().map_or_else(|problem| refusal(StatusCode::NOT_FOUND, &problem), |audit| long_json(&audit))
+        match of(&admin, question, &admin.views.incidents()) {
+            Ok(audit) => long_json(&audit),
+            Err(problem) => refusal(StatusCode::NOT_FOUND, &problem),
+        }
     })
     .await
+}
+
+pub fn of(admin: &Admin, question: Question, incidents: &[Arc<Incident>]) -> Result<Audit, String> {
+    let (at, past) = (Timestamp::now(), admin.history.past_of(&question.group));
+    let (instance, since) = (admin.instance.clone(), admin.coverage.since);
+    let watch = Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new() });
+    let incidents = incidents.iter().map(|incident| Record::Incident { at, incident: incident.clone() });
+    let mut collector = Collector::new(question, Origin::Process);
+    past.into_iter().chain(incidents).chain([watch]).for_each(|record| collector.add(&record));
+    collector.finish()
 }
 
 impl Filter {

@@ -2,7 +2,10 @@
 //!
 //! Every view is `/` with a query, and every link is relative, so it works under any path of a reverse proxy.
 
+mod bars;
 mod chart;
+mod commands;
+mod docs;
 mod drawing;
 mod events;
 mod frame;
@@ -10,6 +13,9 @@ mod group;
 mod incident;
 mod overview;
 mod parts;
+mod pods;
+mod recovery;
+mod sight;
 mod trends;
 
 use std::sync::Arc;
@@ -17,17 +23,17 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Deserialize;
+use sight::Sight;
 use trends::Trends;
 
 use super::Views;
 use super::api::Admin;
-use crate::coverage::Coverage;
 use crate::engine::{Incident, Position};
 use crate::history::PositionAt;
 use crate::model::Name;
@@ -43,9 +49,7 @@ const ASSETS: [(&str, &str, &str); 2] = [
 
 #[derive(Clone)]
 pub struct Page {
-    instance: Name,
-    views: Arc<Views>,
-    coverage: Coverage,
+    admin: Admin,
     trends: Arc<Trends>,
 }
 
@@ -57,13 +61,17 @@ struct Link {
     group: Option<String>,
     /// For a reader with no known group.
     client: Option<String>,
+    /// A page of the docs.
+    doc: Option<String>,
     /// Part of a group's or a topic's name.
     find: Option<String>,
     /// Of the view's table, from 1.
     page: Option<usize>,
-    /// The same for its open incidents, and for the rest.
+    /// The same for its open incidents, for the rest, for the bars of an audit, and for a hub's pods.
     open: Option<usize>,
     past: Option<usize>,
+    bars: Option<usize>,
+    pods: Option<usize>,
 }
 
 /// How things stand for one request.
@@ -72,6 +80,10 @@ struct Scene<'a> {
     link: &'a Link,
     now: Timestamp,
     incidents: Vec<Arc<Incident>>,
+    sight: Sight,
+    /// Where the browser has reached this process. The script corrects it behind a reverse proxy.
+    address: String,
+    has_token: bool,
 }
 
 struct View {
@@ -85,13 +97,13 @@ pub fn incident_query(id: &str) -> String {
 }
 
 impl Page {
-    pub fn new(Admin { instance, views, coverage, .. }: &Admin) -> Self {
-        Self { instance: instance.clone(), views: views.clone(), coverage: coverage.clone(), trends: Arc::default() }
+    pub fn new(admin: &Admin) -> Self {
+        Self { admin: admin.clone(), trends: Arc::default() }
     }
 
     pub fn routes<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        let show = async move |link: Result<Query<Link>, QueryRejection>| {
-            super::api::render(move || self.respond(link.ok().map(|link| link.0))).await
+        let show = async move |headers: HeaderMap, link: Result<Query<Link>, QueryRejection>| {
+            super::api::render(move || self.respond(link.ok().map(|link| link.0), &headers)).await
         };
         ASSETS.into_iter().fold(Router::new().route("/", get(show)), |router, (path, kind, text)| {
             router.route(path, get(([(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-cache")], text)))
@@ -101,19 +113,29 @@ impl Page {
     /// Notes each group's lag, for as long as the runtime lasts.
     pub async fn follow_lag(self) {
         loop {
-            let (trends, views) = (self.trends.clone(), self.views.clone());
+            let (trends, views) = (self.trends.clone(), self.admin.views.clone());
             _ = tokio::task::spawn_blocking(move || trends.sample(&views, Timestamp::now())).await;
             tokio::time::sleep(trends::SAMPLE_EVERY).await;
         }
     }
 
-    fn respond(&self, link: Option<Link>) -> Response {
+    fn respond(&self, link: Option<Link>, request: &HeaderMap) -> Response {
         let blank = Link::default();
-        let (now, incidents) = (Timestamp::now(), self.views.incidents());
-        let scene = Scene { page: self, link: link.as_ref().unwrap_or(&blank), now, incidents };
+        let (now, incidents) = (Timestamp::now(), recovery::as_they_stand(&self.admin.views));
+        let host = request.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or("127.0.0.1:9640");
+        let scene = Scene {
+            page: self,
+            link: link.as_ref().unwrap_or(&blank),
+            now,
+            incidents,
+            sight: Sight::of(&self.admin.coverage, &self.admin.views, now),
+            address: format!("http://{host}"),
+            has_token: request.contains_key(header::AUTHORIZATION),
+        };
         let view = match &link {
             None => Err("This link is damaged.".to_owned()),
             Some(Link { incident: Some(id), .. }) => incident::view(&scene, id),
+            Some(Link { doc: Some(name), .. }) => docs::view(name),
             Some(Link { group: Some(name), .. }) if !name.is_empty() => group::view(&scene),
             Some(Link { client: Some(_), .. }) => group::view(&scene),
             Some(_) => Ok(overview::view(&scene)),
@@ -132,7 +154,7 @@ impl Scene<'_> {
     /// Where the incident's reader stands now. A topic that was created anew is another log.
     fn position_of(&self, i: &Incident) -> Option<Position> {
         let mut found = None;
-        self.page.views.each_position(|p| {
+        self.page.admin.views.each_position(|p| {
             let is_same_log = (p.partition, &p.topic, &p.cluster_id) == (i.partition, &i.topic, &i.cluster_id)
                 && p.topic_id.zip(i.topic_id).is_none_or(|(now, then)| now == then);
             if is_same_log && p.group == i.group && (p.group.is_some() || p.client_id == i.client_id) {
@@ -143,7 +165,7 @@ impl Scene<'_> {
     }
 
     fn groups(&self, is_match: impl Fn(&Position) -> bool, incidents: &[Arc<Incident>]) -> Vec<Group> {
-        let positions = self.page.views.positions(is_match).into_iter();
+        let positions = self.page.admin.views.positions(is_match).into_iter();
         groups::gather(positions.map(|position| PositionAt::new(position, self.now)), incidents)
     }
 }
@@ -168,10 +190,10 @@ impl Link {
     }
 
     fn href(&self) -> String {
-        let [page, open, past] =
-            [self.page, self.open, self.past].map(|number| number.map(|number| number.to_string()));
-        let keys = ["incident", "group", "client", "find", "page", "open", "past"];
-        let values = [&self.incident, &self.group, &self.client, &self.find, &page, &open, &past];
+        let [page, open, past, bars, pods] = [self.page, self.open, self.past, self.bars, self.pods]
+            .map(|number| number.map(|number| number.to_string()));
+        let keys = ["incident", "group", "client", "find", "page", "open", "past", "bars", "pods"];
+        let values = [&self.incident, &self.group, &self.client, &self.find, &page, &open, &past, &bars, &pods];
         let pairs = keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value.as_ref()?)));
         format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
     }

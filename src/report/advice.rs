@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::words::{count, quoted};
+use super::words::{option, quoted};
 use crate::engine::Incident;
 
-const REPLAY: &str = "offsetwatch replay --incident";
+const REPLAY: &str = "offsetwatch replay";
 /// A terminal takes a pasted line of 4,096 bytes. `incidents ID --output name` has no limit.
 const MAX_IN_ONE_COMMAND: usize = 250;
 
@@ -22,40 +22,58 @@ pub fn advice_parts(advice: &str) -> impl Iterator<Item = Advice<'_>> {
     })
 }
 
-/// Runs `replay` for all of the event whose advice has the same command as `incident`.
-pub fn replay_all(incident: &Incident, event: &[Arc<Incident>]) -> Option<(String, String)> {
-    let flags_of = |i: &Incident| {
-        let start = format!("{REPLAY} {} ", quoted(&i.id));
-        advice_parts(&i.advice).find_map(|part| match part {
-            Advice::Command(line) => line.strip_prefix(&start).map(str::to_owned),
-            Advice::Words(_) => None,
-        })
-    };
-    let flags = flags_of(incident)?;
-    let ids: Vec<_> = event.iter().filter(|i| flags_of(i).as_ref() == Some(&flags)).map(|i| quoted(&i.id)).collect();
-    (2..=MAX_IN_ONE_COMMAND).contains(&ids.len()).then(|| {
-        let words = format!("To get the skipped records of {} back:", count(ids.len(), "partition"));
-        (words, format!("for id in {}; do {REPLAY} $id {flags}; done", ids.join(" ")))
+/// What follows the incident's id in its `replay` command, if its advice has one.
+pub fn replay_flags(incident: &Incident) -> Option<&str> {
+    let start = format!("{REPLAY} --incident {} ", quoted(&incident.id));
+    advice_parts(&incident.advice).find_map(|part| match part {
+        Advice::Command(line) => line.strip_prefix(&start),
+        Advice::Words(_) => None,
     })
+}
+
+/// How a command begins that gets back all that is left of an event, and an incident that has its flags. Flags that
+/// are appended to it reach `replay`.
+pub fn replay_of_event(event: &[Arc<Incident>]) -> Option<(String, &Incident)> {
+    let left = Vec::from_iter(event.iter().filter(|i| !i.recoverable().is_empty() && replay_flags(i).is_some()));
+    let first = left.first()?;
+    let start = match &first.group {
+        Some(group) if first.needs_closing() => format!("{REPLAY} {}", option("group", group)),
+        _ if left.len() == 1 => format!("{REPLAY} --incident {}", quoted(&first.id)),
+        // They are notes, or of a reader that has no group to be named by.
+        _ if left.len() <= MAX_IN_ONE_COMMAND => {
+            let ids = Vec::from_iter(left.iter().map(|incident| quoted(&incident.id))).join(" ");
+            format!("printf '%s\\n' {ids} | xargs -I@ {REPLAY} --incident @")
+        }
+        _ => return None,
+    };
+    Some((start, first))
+}
+
+/// The whole command, for this host.
+pub fn replay_all(event: &[Arc<Incident>]) -> Option<String> {
+    let (start, example) = replay_of_event(event)?;
+    Some(format!("{start} {}", replay_flags(example)?))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::history::tests::incident;
 
     #[test]
     fn one_command_replays_every_partition_that_skipped() {
-        let advised =
-            |(id, advice): (&str, &str)| Arc::new(Incident { advice: advice.into(), ..incident(id, 0, 0, 0) });
-        let event = [
-            ("a", "Run `offsetwatch replay --incident a --bootstrap k:1 --execute`."),
-            ("b", "It is all deleted."),
-            ("c", "Run `offsetwatch replay --incident c --bootstrap k:1 --execute`."),
-        ]
-        .map(advised);
-        let command = "for id in a c; do offsetwatch replay --incident $id --bootstrap k:1 --execute; done";
-        assert_eq!(replay_all(&event[0], &event).unwrap().1, command);
-        assert_eq!([replay_all(&event[1], &event), replay_all(&event[0], &event[..2])], [None, None]);
+        let event = |group: Option<&str>| {
+            [("a", "deleted"), ("b", "skipped"), ("c", "skipped")].map(|(id, damage)| {
+                let advice = format!("Run `offsetwatch replay --incident {id} --bootstrap k:1 --execute`.");
+                let damage = serde_json::from_value(json!({damage: {"from": 1, "to": 2}})).unwrap();
+                Arc::new(Incident { advice, damage, group: group.map(Into::into), ..incident(id, 0, 0, 0) })
+            })
+        };
+        assert_eq!(replay_all(&event(Some("-x"))).unwrap(), "offsetwatch replay --group=-x --bootstrap k:1 --execute");
+        let each = r"printf '%s\n' b c | xargs -I@ offsetwatch replay --incident @ --bootstrap k:1 --execute";
+        assert_eq!(replay_all(&event(None)).unwrap(), each);
+        assert_eq!(replay_all(&event(Some("billing"))[..1]), None);
     }
 }

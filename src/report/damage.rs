@@ -36,6 +36,14 @@ pub fn harms(Incident { damage, record_times: times, .. }: &Incident) -> Vec<Har
     harms.collect()
 }
 
+/// What has become of its skipped offsets since.
+pub fn since(incident: &Incident) -> Vec<Harm> {
+    let taken = incident.deleted_since.map(|range| range.without(&incident.recovered)).unwrap_or_default();
+    let named =
+        incident.recovered.iter().map(|it| ("recovered", *it)).chain(taken.into_iter().map(|it| ("deleted since", it)));
+    named.map(|(name, range)| Harm { name, from: range.from(), to: range.to(), written: None }).collect()
+}
+
 /// Offsets by kind of damage. One that two incidents of a reader both name counts once, and what was
 /// at risk counts only while its incident is open.
 pub fn totals(incidents: &[Arc<Incident>]) -> [(&'static str, u64); 4] {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::damage::{in_words, totals};
 use super::words::count;
 use super::{or_unknown, place, reader};
-use crate::engine::{Incident, Kind, Severity, State};
+use crate::engine::{Incident, Kind, Outcome, Severity, State};
 use crate::history::MAX_EVENT_SPREAD;
 use crate::model::Name;
 
@@ -32,6 +32,12 @@ impl Likeness {
             is_note: incident.severity == Severity::Info,
         }
     }
+
+    /// A loss stays one event while its partitions are recovered or accepted one by one.
+    pub fn whole(incident: &Incident) -> Self {
+        let state = if incident.needs_closing() { State::Open } else { incident.state };
+        Self { state, ..Self::of(incident) }
+    }
 }
 
 pub struct Event {
@@ -43,8 +49,16 @@ pub struct Event {
 
 /// Open ones first, then the most severe, then the newest.
 pub fn fold(incidents: impl IntoIterator<Item = Arc<Incident>>) -> Vec<Event> {
+    fold_by(Likeness::of, incidents)
+}
+
+pub fn fold_whole(incidents: impl IntoIterator<Item = Arc<Incident>>) -> Vec<Event> {
+    fold_by(Likeness::whole, incidents)
+}
+
+fn fold_by(likeness: fn(&Incident) -> Likeness, incidents: impl IntoIterator<Item = Arc<Incident>>) -> Vec<Event> {
     let mut alike: BTreeMap<Likeness, Vec<Arc<Incident>>> = BTreeMap::new();
-    incidents.into_iter().for_each(|incident| alike.entry(Likeness::of(&incident)).or_default().push(incident));
+    incidents.into_iter().for_each(|incident| alike.entry(likeness(&incident)).or_default().push(incident));
     let mut events = Vec::new();
     for mut incidents in alike.into_values() {
         incidents.sort_by_key(|incident| incident.first_seen);
@@ -60,7 +74,10 @@ impl Event {
         incidents.sort_by(|a, b| (&a.topic, a.partition, &a.id).cmp(&(&b.topic, b.partition, &b.id)));
         let harm = |i: &&Arc<Incident>| {
             let [deleted, skipped, replayed] = i.damage.done().map(|(_, range)| range.map_or(0, |range| range.count()));
-            Reverse((i.severity, deleted.saturating_add(skipped), replayed))
+            // Once all are closed, the one that ended worst speaks for them.
+            let ending =
+                [Outcome::Recovered, Outcome::Accepted].iter().position(|it| i.outcome == Some(*it)).unwrap_or(2);
+            Reverse((i.state == State::Open, ending, i.severity, deleted.saturating_add(skipped), replayed))
         };
         Some(Self { worst: incidents.iter().min_by_key(harm)?.clone(), incidents })
     }

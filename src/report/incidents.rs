@@ -71,7 +71,10 @@ pub fn story(incident: &Incident, event: &[Arc<Incident>], mut out: Prose) -> St
         let others = event.iter().filter(|other| other.id != incident.id);
         out.paragraph("  ", &format!("It also hit {}.", list(others.map(|i| format!("{} ({})", place(i), i.id)))));
         out.paragraph("  ", &format!("In all: {}", tally(event)));
-        replay_all(incident, event).inspect(|(words, line)| out.advice(&format!("{words} `{line}`")));
+        if let Some(line) = replay_all(event).filter(|line| !incident.advice.contains(line)) {
+            out.paragraph("  ", "To get back all that can be recovered:");
+            out.command(&line);
+        }
     }
     if !incident.advice.is_empty() {
         out.line("\nWhat to do");

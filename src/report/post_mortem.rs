@@ -92,19 +92,28 @@ fn audits(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> (Vec
     };
     let start = |group: &&Name| Collector::new(Question::of((*group).clone()), Origin::of(source));
     let mut collectors = Vec::from_iter(groups.iter().take(MAX_STORIES).map(start));
-    let mut add = |record: Record| collectors.iter_mut().for_each(|collector| collector.add(&record));
-    // Files have more than the latest state: other pods' ranges, and those that a position has since dropped.
-    if source.is_running_process() || source.is_pipe() || source.read(Reach::Incidents, &mut add).is_err() {
-        for Sighted { at, instance, position } in latest.positions() {
-            Record::checkpoints(*at, instance, Occasion::Snapshot, slice::from_ref(position))
-                .into_iter()
-                .for_each(&mut add);
+    // History has more than the latest state: other pods' ranges, and those that a position has since dropped.
+    let is_read = match source.is_running_process() {
+        true => (collectors.iter_mut().zip(&groups)).all(|(collector, group)| {
+            source.read(Reach::CommitsOf(group), &mut |record| collector.add(&record)).is_ok()
+        }),
+        false => {
+            !source.is_pipe() && source.read(Reach::Incidents, &mut |record| add_to(&mut collectors, &record)).is_ok()
         }
-        latest.incident_records().into_iter().for_each(&mut add);
+    };
+    if !is_read {
+        let positions = latest.positions().flat_map(|Sighted { at, instance, position }| {
+            Record::checkpoints(*at, instance, Occasion::Snapshot, slice::from_ref(position))
+        });
+        positions.chain(latest.incident_records()).for_each(|record| add_to(&mut collectors, &record));
     }
     let audits = Vec::from_iter(collectors.into_iter().filter_map(|collector| collector.finish().ok()));
     let left_out = groups.len() - audits.len();
     (audits, left_out)
+}
+
+fn add_to(collectors: &mut [Collector], record: &Record) {
+    collectors.iter_mut().for_each(|collector| collector.add(record));
 }
 
 fn audit_section(audits: &[Audit], left_out: usize) -> Vec<String> {

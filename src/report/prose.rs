@@ -91,8 +91,12 @@ impl Prose {
     pub fn advice(&mut self, advice: &str) {
         advice_parts(advice).for_each(|part| match part {
             Advice::Words(words) => self.paragraph("  ", words),
-            Advice::Command(command) => self.line(&format!("      {}", Printable(command))),
+            Advice::Command(command) => self.command(command),
         });
+    }
+
+    pub fn command(&mut self, command: &str) {
+        self.line(&format!("      {}", Printable(command)));
     }
 
     pub fn finish(self) -> String {

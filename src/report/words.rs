@@ -52,6 +52,11 @@ pub fn quoted(word: &str) -> String {
     if is_plain { word.to_owned() } else { bash_quoted(word) }
 }
 
+/// `--name value`. A value that starts with a dash would otherwise be read as an option.
+pub fn option(name: &str, value: &str) -> String {
+    format!("--{name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, quoted(value))
+}
+
 /// `label` begins the first line, and the others are indented as far.
 pub fn wrapped(label: &str, text: &str, width: usize) -> String {
     let indent = " ".repeat(label.len());

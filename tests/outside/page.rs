@@ -40,11 +40,22 @@ fn ten_thousand_partitions_in_trouble_are_one_entry_and_small_pages() {
 }
 
 mod matrix {
+    use std::io::Write;
+    use std::net::TcpStream;
+
+    use rustix::process::Signal;
+
     use super::*;
     use crate::support::browser::Browser;
+    use crate::support::history::StateDir;
+    use crate::support::journal::Journal;
     use crate::support::kafka::{KAFKA, consumer};
     use crate::support::offsetwatch::Offsetwatch;
+    use crate::support::offsetwatch::command;
+    use crate::support::outcome::Outcome;
     use crate::support::outcome::Saved;
+    use crate::support::process::Process;
+    use crate::support::unique;
     use crate::support::{ensure, eventually};
 
     /// Ctrl-V, as WebDriver spells it.
@@ -94,21 +105,118 @@ mod matrix {
         browser.type_into("input", PASTE);
         assert_eq!(browser.evaluate("document.activeElement.value"), copied);
 
+        // To the proxy, this is as if the broker had stopped answering.
+        reader.signal(Signal::STOP);
         let background = || browser.evaluate("getComputedStyle(document.body).backgroundColor");
         let light = background();
         browser.emulate(320, "dark");
         assert_ne!(background(), light);
         for view in [group_view, browser.evaluate("location.href"), shared] {
             browser.open(view.as_str().unwrap());
-            let wider = "[document.documentElement, ...document.querySelectorAll('.scroll')].filter(e => e.scrollWidth > e.clientWidth)";
-            assert_eq!(browser.evaluate(&format!("{wider}.length")), 0, "{view} is wider than a phone");
+            assert_fits(&browser);
             let loaded = "performance.getEntriesByType('resource').map(each => new URL(each.name).host)";
             assert_eq!(browser.evaluate(&format!("[...new Set({loaded})]")), json!([proxy.admin]));
         }
         browser.await_text("h1", "Offset out of range");
         assert_eq!(browser.complaints(), json!([]));
 
+        browser.await_text("#quiet", "No consumer has had an answer from Kafka for");
+        browser.await_text(".clock.warning #age", "s old");
+
+        std::fs::write(token.to_string(), "fedcba9876543210").unwrap();
+        browser.await_text("#stale", "The token is no longer accepted");
+        browser.open(&format!("http://me:fedcba9876543210@{}/", proxy.admin));
         proxy.process.kill();
         browser.await_text("#stale", "not answering");
+    }
+
+    #[test]
+    #[ignore = "needs Kafka and Chromium: run scripts/test --all"]
+    fn a_hub_shows_an_event_whole_and_leads_through_to_its_closing() {
+        let (topic, retry, group) = (KAFKA.topic(3, 1000), KAFKA.topic(1, 0), unique("group"));
+        // The worst partition has nothing left to replay.
+        for (partition, commit, log_start) in [(0, 0, 1000), (1, 100, 400), (2, 300, 400)] {
+            KAFKA.admin(&format!("set-committed {group} {topic} {partition} {commit}"));
+            KAFKA.admin(&format!("delete-records {topic} {partition} {log_start}"));
+        }
+        let (journal, folder, browser) = (Journal::new(&KAFKA), StateDir::new(), Browser::start());
+        let polling =
+            format!("--bootstrap {} --set hub.poll_groups={group} --set probe.interval=1s", KAFKA.bootstrap());
+        let [pod, blind, mut dead] =
+            ["reading", "blind", "dead"].map(|name| journal.sidecar(name, "--set checkpoint.interval=500ms"));
+        let _reader = consumer("librdkafka", &pod.address, &topic, &format!("group={group} reset=latest"));
+        let reported = pod.await_incident(json!({"partition": 1, "damage": {"skipped": {"from": 400, "to": 1000}}}));
+        let hub = journal.hub(&format!("{polling} --state-dir {folder}"));
+        hub.await_instance("dead", "running");
+        dead.process.kill();
+        let mut encrypted = TcpStream::connect(&blind.address).unwrap();
+        encrypted.write_all(b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03").unwrap();
+
+        let open = |query: &str| browser.open(&format!("http://{}/{query}", hub.admin));
+        let await_texts = |selector: &str, expected: &[&str]| {
+            eventually(|| {
+                ensure(browser.texts(selector) == expected, || format!("{selector} is {:?}", browser.texts(selector)))
+            });
+        };
+        browser.emulate(1200, "light");
+        open(&format!("?incident={}", reported["id"].as_str().unwrap()));
+        browser.await_text("#partition", &format!("{topic}/1"));
+        open("");
+        await_texts(".totals dt + dd", &["1,400", "1,200", "0", "0"]);
+        browser.click("#open .more");
+        browser.await_text("#partition", &format!("{topic}/0"));
+        await_texts("#event dt + dd", &["1,400", "1,200", "0", "0"]);
+        browser.await_text("#left", "Retention may begin to delete them in about 7 days");
+        KAFKA.admin(&format!("delete-records {topic} 2 500"));
+        await_texts("#recovery dd", &["0", "1,100", "1,500"]);
+
+        let copied = browser.texts("#advice pre").remove(0);
+        let (url, broker) = (&hub.admin, KAFKA.bootstrap());
+        assert_eq!(
+            copied,
+            format!("offsetwatch replay --group {group} --url http://{url} --bootstrap {broker} --execute")
+        );
+        Outcome::awaiting(Process::start(command().args(copied.split(' ').skip(1)).args(["--to-topic", &retry])));
+        await_texts("#recovery dd", &["1,100", "0", "1,500"]);
+        assert_eq!(KAFKA.end(&retry, 0), 1100);
+
+        browser.emulate(320, "dark");
+        assert_fits(&browser);
+        browser.type_into("#accept input", "<b>asked</b> the producer\n");
+        browser.await_text("#event .reason", "<b>asked</b> the producer");
+        await_texts("h1 .badge", &["ACCEPTED"]);
+        browser.click(".crumbs a + a");
+        await_texts(".bars li:last-child .key", &["deleted 300 to 500", "recovered 500 to 1000"]);
+        let width = "e => Math.round(100 * e.getBBox().width / e.parentNode.clientWidth)";
+        assert_eq!(
+            browser.evaluate(&format!("[...document.querySelectorAll('.bars li:last-child rect')].map({width})")),
+            json!([29, 71])
+        );
+        assert_fits(&browser);
+
+        open("");
+        browser.await_text("h1", "No open incidents in what could be seen");
+        browser.await_text("#pods tr", "blind RUNNING\ntls");
+        browser.await_text("#pods tr", "dead SILENT");
+        browser.type_into("input", &format!("{topic}\n"));
+        browser.await_text("#groups mark", &topic);
+        eventually(|| ensure(browser.evaluate("scrollY > 0") == true, || "the search has jumped to the top".into()));
+        assert_fits(&browser);
+
+        open(&format!(
+            "?incident={}",
+            hub.await_incident(json!({"partition": 2, "outcome": "accepted"}))["id"].as_str().unwrap()
+        ));
+        assert!(!browser.texts("main")[0].contains("still in the log"));
+        browser.click("#advice a");
+        browser.await_text(":target", "offset_out_of_range");
+        assert_fits(&browser);
+    }
+
+    #[track_caller]
+    fn assert_fits(browser: &Browser) {
+        let all = "[document.documentElement, ...document.querySelectorAll('.scroll')]";
+        let wider = browser.evaluate(&format!("{all}.filter(e => e.scrollWidth > e.clientWidth).length"));
+        assert_eq!(wider, 0, "{} is wider than the screen", browser.evaluate("location.href"));
     }
 }

@@ -57,7 +57,8 @@ impl Plot {
     fn new(scene: &Scene, group: &Group) -> Option<Self> {
         let samples = Some(scene.page.trends.of(group)).filter(|samples| !samples.is_empty())?;
         let to = scene.now.as_second();
-        let from = scene.page.coverage.since.as_second().clamp(to - i64::from(KEPT_SECONDS), to - LEAST_SPAN_SECONDS);
+        let from =
+            scene.page.admin.coverage.since.as_second().clamp(to - i64::from(KEPT_SECONDS), to - LEAST_SPAN_SECONDS);
         let highest = samples.iter().map(|sample| f64::from(sample.lag)).fold(10.0, f64::max);
         // A round number whose half is one too.
         let step = 10_f64.powf(highest.log10().floor());

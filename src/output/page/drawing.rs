@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::parts::damage_class;
 use crate::engine::{Incident, Kind, Position};
-use crate::report::damage::{Harm, harms, in_words};
+use crate::report::damage::{Harm, harms, in_words, since};
 
 /// In pixels: the least that a drawing gets on a phone, and elsewhere. Labels are laid out for each.
 const WIDTHS: [(&str, f64); 2] = [("narrow", 260.0), ("wide", 620.0)];
@@ -32,7 +32,9 @@ struct Label {
 }
 
 pub fn on_log(incident: &Incident, position: Option<&Position>) -> Markup {
-    let (harms, now) = (harms(incident), |read: fn(&Position) -> Option<i64>| position.and_then(read));
+    // What has happened since lies on top. More ranges than these would leave no room for their labels.
+    let harms = Vec::from_iter(since(incident).into_iter().take(3).chain(harms(incident)));
+    let now = |read: fn(&Position) -> Option<i64>| position.and_then(read);
     let (start, end) = (now(|p| p.log_start_offset), now(|p| p.high_watermark));
     let role = match incident.kind {
         Kind::OffsetOutOfRange => Some("asked for"),
@@ -80,10 +82,11 @@ fn draw(
             rect.outside x="0" y=(top + 1) width="100%" height=(BAR_HEIGHT - 2) {}
             @if let Some((start, end)) = log { (stretch("kept", start, end)) }
             // Where ranges overlap, the worse one lies on top.
-            @for harm in harms.iter().rev() {
+            @for (index, harm) in harms.iter().enumerate().rev() {
                 (stretch(&damage_class(harm.name), harm.from, harm.to))
                 @let (from, to) = (scale.at(harm.from), scale.at(harm.to));
-                @if text_width(harm.name, width) < to - from {
+                @let is_covered = harms[..index].iter().any(|over| over.from < harm.to && harm.from < over.to);
+                @if text_width(harm.name, width) < to - from && !is_covered {
                     text.range x=(percent((from + to) / 2.0)) y=(top + 19) text-anchor="middle" { (harm.name) }
                 }
             }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::parts::{ROWS_PER_PAGE, amount, last_commit, number, rows, severity_badge, text};
-use super::{Scene, View, chart, events};
+use super::{Scene, View, bars, chart, events};
 use crate::engine::Incident;
 use crate::history::PositionAt;
 use crate::report::groups::{Group, lag_time};
-use crate::report::{or_unknown, reader, topic};
+use crate::report::{age, or_unknown, reader, topic};
 
 pub fn view(scene: &Scene) -> Result<View, String> {
     let link = scene.link;
@@ -28,6 +28,7 @@ pub fn view(scene: &Scene) -> Result<View, String> {
         nav.crumbs aria-label="Up" { a href="./" { "Overview" } }
         h1 { (text(&name)) }
         (open)
+        section #audit { @if let Some(group) = &link.group { (bars::section(scene, group)) } }
         div { @for group in &groups { (standing(scene, group, &incidents)) } }
         (past)
     };
@@ -43,7 +44,7 @@ fn standing(scene: &Scene, group: &Group, incidents: &[Arc<Incident>]) -> Markup
     positions.sort_by_key(|shown| {
         Reverse((open_on(shown).map(|open| open.severity), shown.position.lag.filter(|_| has_pages)))
     });
-    let (shown, pages) = rows(&positions, scene.link);
+    let (shown, pages) = rows(&positions, scene.link, "partitions");
     let in_cluster = incidents.iter().filter(|incident| incident.cluster_id == group.cluster_id);
     html! {
         section {
@@ -54,7 +55,7 @@ fn standing(scene: &Scene, group: &Group, incidents: &[Arc<Incident>]) -> Markup
                 }
             }
             div.panel { (chart::over_time(scene, group, in_cluster)) }
-            div.heading {
+            div.heading #partitions {
                 h2 { "Partitions" }
                 span.quiet {
                     (number(group.assigned)) " of " (number(group.partitions)) " assigned"
@@ -66,7 +67,7 @@ fn standing(scene: &Scene, group: &Group, incidents: &[Arc<Incident>]) -> Markup
                     thead { tr {
                         th { "Partition" } th.n.wide { "Log start" } th.n { "Commit" } th.n.wide { "Fetching" }
                         th.n.wide { "Log end" } th.n { "Lag" } th.n.wide { "Lag time" } th.n.wide { "Last commit" }
-                        th.wide { "Client" }
+                        th.n.wide { "Data age" } th.wide { "Client" }
                     } }
                     tbody { @for shown in shown {
                         (row(shown, open_on(shown).map(|open| severity_badge(open.severity, &open.id))))
@@ -92,6 +93,7 @@ fn row(PositionAt { position, lag_seconds }: &PositionAt, badge: Option<Markup>)
             td.n { (amount(position.lag)) }
             td.n.wide { (lag_time(*lag_seconds)) }
             td.n.wide { (last_commit(position.committed_at, position.committed_before)) }
+            td.n.wide { (or_unknown(position.bounds_seen_at.map(age))) }
             td.name.wide { (text(&or_unknown(position.client_id.as_ref()))) }
         }
     }

@@ -6,38 +6,35 @@ use std::sync::Arc;
 use maud::{Markup, html};
 
 use super::events::{self, is_alarm};
-use super::parts::{amount, damage_class, last_commit, number, rows, severity_badge, text};
-use super::{Link, Scene, View, chart};
+use super::parts::{amount, damage_tiles, last_commit, number, rows, severity_badge, text};
+use super::{Link, Scene, View, chart, pods};
 use crate::engine::{Incident, Severity};
-use crate::report::damage::{in_words, totals};
+use crate::report::damage::{Recovery, in_words, totals};
+use crate::report::event::{Event, fold_whole};
 use crate::report::groups::{Group, lag_time};
+use crate::report::incidents::status;
 use crate::report::words::count;
-use crate::report::{or_unknown, reader};
-
-const MEANINGS: [&str; 4] = ["gone before they were read", "jumped over", "sent again", "at the next restart"];
+use crate::report::{age, or_unknown, reader};
 
 pub fn view(scene: &Scene) -> View {
     let groups = scene.groups(|_| true, &scene.incidents);
     let alarms: Vec<_> = scene.incidents.iter().filter(|incident| is_alarm(incident)).cloned().collect();
+    // An open event counts whole, with the partitions that have been closed.
+    let events = fold_whole(scene.incidents.iter().filter(|incident| incident.severity > Severity::Info).cloned());
+    let (open, closed): (Vec<_>, Vec<_>) = events.into_iter().partition(|event| is_alarm(&event.worst));
+    let [open_events, closed] =
+        [open, closed].map(|events| Vec::from_iter(events.into_iter().flat_map(|it: Event| it.incidents)));
     let (class, answer) = answer(scene, &alarms, &groups);
     let (open, past) = events::lists(scene, &scene.incidents);
     let body = html! {
         section #answer.(class) {
             h1 { (answer) }
-            p.quiet { (watched(&groups)) " " (earlier(scene)) }
-            // Four zeros would say more than is known.
-            @if in_words(totals(&alarms)).is_some() {
-                dl.totals {
-                    @for ((name, total), meaning) in totals(&alarms).into_iter().zip(MEANINGS) {
-                        div.(damage_class(name)).none[total == 0] {
-                            dt { "offsets " (name) } dd { (number(total)) } dd.quiet { (meaning) }
-                        }
-                    }
-                }
-            }
+            p.quiet { @if !scene.sight.is_catching_up { (watched(&groups)) } " " (earlier(&closed)) }
+            (damage_tiles(&open_events))
         }
         (open)
         section #groups { @if !groups.is_empty() { (table(scene, groups)) } }
+        section #pods { (pods::section(scene)) }
         (past)
     };
     View { title: answer.to_owned(), body }
@@ -46,9 +43,14 @@ pub fn view(scene: &Scene) -> View {
 fn answer(scene: &Scene, alarms: &[Arc<Incident>], groups: &[Group]) -> (&'static str, &'static str) {
     let Some(worst) = alarms.first() else {
         return match groups.iter().any(|group| group.assigned > 0) {
+            _ if scene.sight.is_catching_up => ("unknown", "Catching up with the journal"),
+            _ if scene.sight.is_quiet => ("warning", "No answer from Kafka"),
+            _ if scene.incidents.iter().any(|incident| status(incident) == "expired") => {
+                ("warning", "No open incidents, but an earlier loss was never recovered")
+            }
             _ if groups.is_empty() => ("unknown", "Nothing is being watched"),
             false => ("unknown", "No consumer is reading now"),
-            true if scene.page.coverage.blind_spots().is_empty() => ("resolved", "No open incidents"),
+            true if scene.sight.is_clear() => ("resolved", "No open incidents"),
             true => ("unknown", "No open incidents in what could be seen"),
         };
     };
@@ -73,11 +75,12 @@ fn watched(groups: &[Group]) -> String {
     }
 }
 
-/// A loss is no less of one for having resolved before anybody looked.
-fn earlier(scene: &Scene) -> Markup {
-    let over = scene.incidents.iter().filter(|i| i.severity > Severity::Info && !is_alarm(i));
-    let damage = in_words(totals(&over.cloned().collect::<Vec<_>>()));
-    html! { @if let Some(damage) = damage { a href="#past" { "Offsets in resolved incidents: " (damage) "." } } }
+/// A loss is no less of one for having been closed before anybody looked.
+fn earlier(closed: &[Arc<Incident>]) -> Markup {
+    let Recovery { recovered, recoverable, gone } = Recovery::of(closed);
+    let [.., replayed, _] = totals(closed);
+    let amounts = in_words([("recovered", recovered), ("never recovered", recoverable.saturating_add(gone)), replayed]);
+    html! { @if let Some(amounts) = amounts { a href="#past" { "Offsets in closed incidents: " (amounts) "." } } }
 }
 
 fn table(scene: &Scene, mut groups: Vec<Group>) -> Markup {
@@ -90,11 +93,11 @@ fn table(scene: &Scene, mut groups: Vec<Group>) -> Markup {
     });
     // Not by lag, or rows would jump about at each refresh.
     groups.sort_by_key(|group| Reverse(group.open_incidents.first().map(|worst| worst.severity)));
-    let (shown, pages) = rows(&groups, scene.link);
+    let (shown, pages) = rows(&groups, scene.link, "groups");
     html! {
         div.heading {
             h2 { "Groups" }
-            form role="search" action="./" {
+            form role="search" action="./#groups" {
                 input type="search" name="find" value=(find) placeholder="Find a group or topic" aria-label="Find a group or topic";
             }
         }
@@ -102,11 +105,11 @@ fn table(scene: &Scene, mut groups: Vec<Group>) -> Markup {
             table {
                 thead { tr {
                     th { "Group" } th.wide { "Topics" } th.n.wide { "Assigned" } th.n { "Lag" } th { "Trend" }
-                    th.n.wide { "Lag time" } th.n.wide { "Last commit" }
+                    th.n.wide { "Lag time" } th.n.wide { "Last commit" } th.n.wide { "Data age" }
                 } }
                 tbody {
-                    @for group in shown { (row(scene, group, has_clusters)) }
-                    @if shown.is_empty() { tr { td.quiet colspan="7" { "No group or topic has that in its name." } } }
+                    @for group in shown { (row(scene, group, has_clusters, &wanted)) }
+                    @if shown.is_empty() { tr { td.quiet.name colspan="8" { "No group or topic has that in its name." } } }
                 }
             }
         }
@@ -114,7 +117,11 @@ fn table(scene: &Scene, mut groups: Vec<Group>) -> Markup {
     }
 }
 
-fn row(scene: &Scene, group: &Group, has_clusters: bool) -> Markup {
+fn row(scene: &Scene, group: &Group, has_clusters: bool, wanted: &str) -> Markup {
+    let matched = group.topics.iter().find(|topic| !wanted.is_empty() && topic.to_lowercase().contains(wanted));
+    // The partition that has gone unanswered longest, since one dead broker among several stops only its own.
+    let read = group.positions.iter().map(|shown| &shown.position).filter(|it| it.assigned || group.assigned == 0);
+    let seen_at = read.filter_map(|position| position.bounds_seen_at).min();
     html! {
         tr {
             td.name {
@@ -122,10 +129,11 @@ fn row(scene: &Scene, group: &Group, has_clusters: bool) -> Markup {
                     (text(&reader(&group.group, &group.client_id)))
                 }
                 @if let Some(worst) = group.open_incidents.first() { " " (severity_badge(worst.severity, &worst.id)) }
+                @if let Some(topic) = matched { div.narrow { mark { (text(topic)) } } }
                 @if has_clusters { div.quiet { (text(&group.cluster())) } }
             }
             td.name.wide {
-                (text(&or_unknown(group.topics.first())))
+                @if let Some(topic) = matched { mark { (text(topic)) } } @else { (text(&or_unknown(group.topics.first()))) }
                 @if group.topics.len() > 1 { span.quiet { " +" (group.topics.len() - 1) } }
             }
             td.n.wide { (number(group.assigned)) span.quiet { " / " (number(group.partitions)) } }
@@ -133,6 +141,7 @@ fn row(scene: &Scene, group: &Group, has_clusters: bool) -> Markup {
             td { (chart::sparkline(scene, group)) }
             td.n.wide { (lag_time(group.lag_seconds)) }
             td.n.wide { (last_commit(group.committed_at, group.committed_before)) }
+            td.n.wide { (or_unknown(seen_at.map(age))) }
         }
     }
 }

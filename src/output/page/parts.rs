@@ -15,6 +15,7 @@ pub use crate::report::words::number;
 use crate::report::{age, or_unknown};
 
 pub const ROWS_PER_PAGE: usize = 50;
+const MEANINGS: [&str; 4] = ["gone before they were read", "jumped over", "sent again", "at the next restart"];
 
 /// Maud escapes markup. This also shows what would otherwise be invisible, or turn the line around.
 pub fn text(raw: &str) -> String {
@@ -64,33 +65,45 @@ pub fn damage_keys(incidents: &[Arc<Incident>]) -> Markup {
     }
 }
 
-pub fn command(line: &str) -> Markup {
+/// The four totals. Four zeros would say more than is known, so there is then nothing.
+pub fn damage_tiles(incidents: &[Arc<Incident>]) -> Markup {
+    let totals = totals(incidents);
     html! {
-        div.command {
-            // A browser would break a line in the middle of `--to-offset`.
-            pre { code { @for word in text(line).split_inclusive(' ') { span { (word) } } } }
-            button type="button" { "Copy" }
+        @if totals.iter().any(|(_, total)| *total > 0) {
+            dl.totals {
+                @for ((name, total), meaning) in totals.into_iter().zip(MEANINGS) {
+                    div.(damage_class(name)).none[total == 0] {
+                        dt { "offsets " (name) } dd { (number(total)) } dd.quiet { (meaning) }
+                    }
+                }
+            }
         }
     }
 }
 
-/// One page of `all`, and the links to its neighbours.
-pub fn paged<T>(all: &[T], size: usize, wanted: Option<usize>, link: impl Fn(usize) -> Link) -> (&[T], Markup) {
+/// One page of `all`, and the links to its neighbours, which lead back to `section`.
+pub fn paged<'a, T>(
+    all: &'a [T],
+    size: usize,
+    wanted: Option<usize>,
+    section: &str,
+    link: impl Fn(usize) -> Link,
+) -> (&'a [T], Markup) {
     let last = all.len().div_ceil(size).max(1);
     let page = wanted.unwrap_or(1).clamp(1, last);
     let (from, to) = ((page - 1) * size, all.len().min(page * size));
     let links = html! {
         @if last > 1 {
             nav.pages aria-label="Pages" {
-                @if page > 1 { a rel="prev" href=(link(page - 1).href()) { "Previous" } }
+                @if page > 1 { a rel="prev" href={ (link(page - 1).href()) "#" (section) } { "Previous" } }
                 span.quiet { (number(from + 1)) " to " (number(to)) " of " (number(all.len())) }
-                @if page < last { a rel="next" href=(link(page + 1).href()) { "Next" } }
+                @if page < last { a rel="next" href={ (link(page + 1).href()) "#" (section) } { "Next" } }
             }
         }
     };
     (&all[from..to], links)
 }
 
-pub fn rows<'a, T>(all: &'a [T], link: &Link) -> (&'a [T], Markup) {
-    paged(all, ROWS_PER_PAGE, link.page, |page| Link { page: Some(page), ..link.clone() })
+pub fn rows<'a, T>(all: &'a [T], link: &Link, section: &str) -> (&'a [T], Markup) {
+    paged(all, ROWS_PER_PAGE, link.page, section, |page| Link { page: Some(page), ..link.clone() })
 }
