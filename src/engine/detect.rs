@@ -31,6 +31,8 @@ pub struct Scope<'a> {
     pub group: &'a Group,
     pub log: &'a Log,
     pub topic: Current,
+    /// The first offset of the copies that `replay` has put here, if they are owed to this group.
+    pub copies_from: Option<i64>,
     /// When the offsets of several groups were found gone or gone back, all at once.
     pub many_fell_at: Option<Time>,
     pub settings: &'a Settings,

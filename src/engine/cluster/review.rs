@@ -116,7 +116,8 @@ impl Cluster {
         let (group, log) = (self.ledger.group(&key.reader)?, self.ledger.log(&key.partition)?);
         let (account, topic) =
             (group.accounts.get(&key.partition)?, self.ledger.topics.current(&key.partition.0.topic));
-        Some(Scope { key, account, group, log, topic, many_fell_at: self.many_fell_at, settings: &self.settings, now })
+        let (many_fell_at, settings) = (self.many_fell_at, &*self.settings);
+        Some(Scope { key, account, group, log, topic, copies_from: None, many_fell_at, settings, now })
     }
 
     /// `due` gets the times at which it goes out of date by itself.

@@ -65,6 +65,11 @@ impl<'a> Walk<'a> {
                 self.books.change_reader(true);
                 if self.is_owed_from_start(run) {
                     self.books.pass(0);
+                } else if let Some(copies) = self.scope.copies_from.filter(|copies| run.is_reset && *copies < run.from)
+                    && told.offset < 0
+                    && self.books.end.is_none()
+                {
+                    self.books.pass(copies);
                 }
                 let own_choice = refused.filter(|refused| *refused != told.offset && told.offset >= 0);
                 let is_end_unknown =
