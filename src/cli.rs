@@ -1,5 +1,6 @@
 //! The command line.
 
+mod accept;
 mod audit;
 mod brokers;
 mod check;
@@ -53,6 +54,8 @@ enum Command {
     Restore(restore::Args),
     /// Deliver the records that a group skipped, and leave the group alone
     Replay(Box<replay::Args>),
+    /// Close losses that will not be recovered, and say why
+    Accept(accept::Args),
     /// Check a cluster for the causes of lost offsets
     Check(check::Args),
     /// Redirect Kafka connections to a transparent proxy (Linux, needs nft and CAP_NET_ADMIN)
@@ -101,6 +104,7 @@ pub fn main() -> ExitCode {
         Command::Export(args) => export::run(args),
         Command::Restore(args) => restore::run(args),
         Command::Replay(args) => replay::run(*args),
+        Command::Accept(args) => accept::run(args),
         Command::Check(args) => check::run(args),
         Command::Intercept(action) => intercept::run(action),
         Command::Completions { shell } => completions(shell),

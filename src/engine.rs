@@ -22,6 +22,7 @@ mod inquiry;
 mod ledger;
 mod position;
 mod probing;
+mod recovery;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -40,6 +41,7 @@ pub use inquiry::{Answers, Assigned, Questions};
 use jiff::SignedDuration;
 pub use ledger::{Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
 pub use position::Position;
+pub use recovery::{Copied, MAX_REASON_CHARS, Place, Recoveries, Recovery, Target};
 pub use settings::Settings;
 
 use crate::conversation::Observation;
@@ -81,6 +83,8 @@ pub enum Input {
     /// From the journal, with their times on the hub's clock.
     Published(Arc<Sidecar>, Vec<Position>),
     Reported(Arc<Sidecar>, Box<Incident>),
+    /// What has been done about missed records, whoever tells of it.
+    Recovered(Vec<Arc<Recovery>>),
     /// Sidecars that have gone or come back.
     Presence(Vec<Arc<Sidecar>>),
     /// While it is true, incidents are kept back. They are then announced as they stand.
@@ -173,6 +177,12 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
         Input::Reported(sidecar, incident) => {
             let broker = clusters.named(incident.cluster_id.as_ref(), context).and_then(|cluster| cluster.broker());
             context.incidents.report(&sidecar, *incident, broker, now);
+        }
+        Input::Recovered(recoveries) => {
+            for recovery in recoveries.iter().filter(|recovery| context.incidents.learn(recovery, now)) {
+                let own = clusters.each().filter(|cluster| cluster.id == recovery.place.cluster_id);
+                own.for_each(|cluster| cluster.note_recovery(recovery));
+            }
         }
         Input::Presence(sidecars) => {
             let boots =

@@ -34,6 +34,7 @@ pub use latest::{Latest, Order, Sighted};
 pub use names::Names;
 pub use record::{Checkpoint, FORMAT, Flaw, Occasion, PositionAt, Record, Watch};
 pub use recorder::Recorder;
+pub use source::writing::{Accept, Claim, Copies};
 pub use source::{Reach, Source};
 #[cfg(test)]
 pub use tracker::Tracker;

@@ -81,6 +81,11 @@ impl Hub {
 
     /// `written_at` is when the journal took it, if that is known. Returns false for a repeat.
     pub fn read(&mut self, entry: Entry, partition: i32, written_at: Option<Timestamp>) -> bool {
+        // A hub may have written it, and a repeat does no harm.
+        if let Content::Recovery(recovery) = entry.content {
+            self.step(Input::Recovered(vec![recovery]));
+            return true;
+        }
         let Some(sidecar) = self.roster.hear(&entry, partition, self.now) else { return false };
         let Entry { waited, at: own_time, content, is_routine, .. } = entry;
         if !is_routine {
@@ -113,7 +118,7 @@ impl Hub {
                 times.for_each(|time| *time = Time::from(to_own_clock(*time)).wall());
                 self.step(Input::Reported(sidecar, incident));
             }
-            Content::Coverage(_) => {}
+            Content::Coverage(_) | Content::Recovery(_) => {}
         }
         true
     }

@@ -3,11 +3,14 @@
 //! ```text
 //! recorder ─ outlet ─ publisher ─ backlog ─ the topic ─ follower ─ hub
 //! ```
+//!
+//! Only [`recoveries`] go both ways.
 
 mod backlog;
 mod entry;
 mod follower;
 mod publisher;
+pub mod recoveries;
 #[cfg(test)]
 mod tests;
 mod turn;

@@ -50,6 +50,7 @@ impl Outputs {
                 let before = self.views.set_position(key, position.clone());
                 self.history.note_position(before.as_deref(), position);
             }
+            Event::Recovery(recovery) => self.history.note_recovery(&recovery),
             Event::Count(labels, counter, amount) => {
                 if let Err(spot) = self.views.count(labels, counter, amount) {
                     self.coverage.report(spot);

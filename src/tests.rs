@@ -41,10 +41,11 @@ fn imports_run_one_way() {
 }
 
 /// The same inside the engine.
-const ENGINE_LAYERS: [&[&str]; 9] = [
+const ENGINE_LAYERS: [&[&str]; 10] = [
     &["settings", "damage", "inquiry"],
     &["ledger"],
     &["incident", "position"],
+    &["recovery"],
     &["event"],
     &["attribution", "detect"],
     &["health", "probing"],

@@ -51,7 +51,8 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
             outputs.coverage.report(BlindSpot::new(Reason::Panic, "the engine failed and began afresh; this is a bug"));
             engine = start();
             // What was open stays open, and a commit that is lost from now on still shows.
-            if catch_unwind(AssertUnwindSafe(|| run(&mut engine, outputs.views.hand_over()))).is_err() {
+            let known = [Input::Recovered(outputs.history.recoveries()), outputs.views.hand_over()];
+            if catch_unwind(AssertUnwindSafe(|| known.into_iter().for_each(|input| run(&mut engine, input)))).is_err() {
                 engine = start();
             }
         }
@@ -60,6 +61,7 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
     let (mut ticked_at, mut drained_at) = (clock.now(), Time::default());
     loop {
         if let Some((at, input)) = remembered.as_ref().and_then(|remembered| remembered.try_recv().ok()) {
+            outputs.history.take_recoveries().into_iter().for_each(|input| step(at, input));
             step(at, input);
         }
         // Behind a backlog, the engine's time is that of the queue. Otherwise members whose heartbeats
@@ -78,6 +80,7 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
                 jump = new;
                 step(now, Input::ClockSet(jump));
             }
+            outputs.history.take_recoveries().into_iter().for_each(|input| step(now, input));
             step(now, Input::Tick);
         }
         if is_drained && now.since(std::mem::replace(&mut drained_at, now)) < BATCH_FOR / 2 {

@@ -13,7 +13,7 @@ use super::service::{self, Duty, Service, list, spawn};
 use super::state_dir::StateDir;
 use crate::client::{self, Client};
 use crate::config::ConfigError;
-use crate::engine::Input;
+use crate::engine::{Input, Settings};
 use crate::hub::{self, Message, Poller};
 use crate::journal::Follower;
 use crate::model::Printable;
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let own_connections = client::Settings::load(&config.broker_tls, config.command_config.as_deref())?;
     own_connections.warnings.iter().for_each(|warning| tracing::warn!("{}", Printable(warning)));
 
-    let mut service = Service::open(&config, &settings.engine, None)?;
+    let mut service = Service::open(&config, &Settings { is_hub: true, ..settings.engine.clone() }, journal.clone())?;
     service.bind_admin()?;
     let remembered = service.history.state_dir.take().map(StateDir::open).transpose()?.flatten();
     let remembered = remembered.unwrap_or(Input::Remembered { positions: Vec::new(), incidents: Vec::new() });

@@ -12,9 +12,9 @@ use super::service::{runtime, spawn};
 use super::state_dir::StateDir;
 use crate::config::Config;
 use crate::coverage::Coverage;
+use crate::engine::Settings;
 use crate::history::Recorder;
 use crate::journal::{Journal, Publisher};
-use crate::model::Name;
 use crate::output::stdout;
 
 pub struct Recording {
@@ -32,7 +32,7 @@ pub struct Recording {
 impl Recording {
     pub fn start(
         config: &Config,
-        instance: Name,
+        &Settings { ref instance, is_hub, .. }: &Settings,
         journal: Option<Journal>,
         coverage: &Coverage,
     ) -> Result<Self, Failure> {
@@ -41,7 +41,7 @@ impl Recording {
         let mut to_journal = None;
         if let Some(journal) = journal {
             let (outlet, publisher) =
-                Publisher::new(journal, instance.clone(), config.checkpoint.interval, coverage.clone());
+                Publisher::new(journal, instance.clone(), config.checkpoint.interval, is_hub, coverage.clone());
             let (runtime, is_writing) = (runtime()?, is_writing.clone());
             to_journal = Some(outlet);
             spawn("journal", move || {
@@ -55,8 +55,9 @@ impl Recording {
             write_stdout();
             drop(is_printing);
         })?;
-        let recorder = Recorder::new(instance, config.checkpoint.interval, coverage.clone(), to_stdout);
-        to_journal.into_iter().for_each(|outlet| recorder.publish_to(outlet));
+        let recorder = Recorder::new(instance.clone(), config.checkpoint.interval, coverage.clone(), to_stdout);
+        let publish = if is_hub { Recorder::publish_recoveries_to } else { Recorder::publish_to };
+        to_journal.into_iter().for_each(|outlet| publish(&recorder, outlet));
         let (recalled, (is_running, stop)) = (CancellationToken::new(), mpsc::channel());
         let state_dir = config.history.state_dir.clone().map(|path| StateDir {
             path,

@@ -107,7 +107,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     // The publisher repeats a request itself, so that each record says how long it has waited.
     let journal = config.journal(&config.proxy.bootstrap.0, Duration::ZERO, duty)?;
     let settings = Settings { exports_runs: journal.is_some() || config.history.state_dir.is_some(), ..settings };
-    let mut service = Service::open(&config, &settings, journal)?;
+    let mut service = Service::open(&config, &settings, journal.clone())?;
+    journal.into_iter().try_for_each(|journal| service.follow_recoveries(journal))?;
     let admin_address = (duty == Duty::Watching).then(|| service.bind_admin()).transpose()?;
     let (clock, coverage) = (service.clock, service.coverage.clone());
     let (sender, receiver) = queue::channel(coverage.clone());

@@ -1,5 +1,7 @@
 //! What `run` and `hub` share: their common flags, and the threads behind the engine's outputs.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -12,8 +14,8 @@ use super::brokers::BrokerAccess;
 use super::recording::Recording;
 use crate::config::{self, BrokerTlsConfig, Config, ConfigError, Override};
 use crate::coverage::Coverage;
-use crate::engine::Settings;
-use crate::journal::Journal;
+use crate::engine::{Recovery, Settings, Severity, State};
+use crate::journal::{self, Journal};
 use crate::model::{BlindSpot, Clock, HostPort, Reason};
 use crate::output::api::{Admin, Gate};
 use crate::output::webhook::Webhook;
@@ -115,7 +117,7 @@ impl Service {
         let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
         let (clock, coverage, views) = (Clock::start(), Coverage::new(), Arc::new(Views::default()));
-        let history = Recording::start(config, settings.instance.clone(), journal, &coverage)?;
+        let history = Recording::start(config, settings, journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),
             views: views.clone(),
@@ -140,6 +142,27 @@ impl Service {
         let (listener, address) = socket::listen(&self.admin_at, "--admin").map_err(Failure::at_run_time)?;
         self.admin_listener = Some(listener);
         Ok(address)
+    }
+
+    /// Has a sidecar hear of it when one of its losses is closed elsewhere.
+    pub fn follow_recoveries(&self, journal: Journal) -> Result<(), Failure> {
+        let (runtime, views, history) = (runtime()?, self.views.clone(), self.history.recorder.clone());
+        spawn("recoveries", move || {
+            let groups = RefCell::new(HashSet::new());
+            let waiting = || {
+                let mut losses = views.incidents();
+                losses.retain(|it| it.state == State::Open && it.severity > Severity::Info && it.is_loss());
+                groups.replace(losses.iter().map(|loss| loss.group.clone()).collect());
+                let times = losses.iter().map(|loss| loss.first_seen);
+                times.clone().min().zip(times.max())
+            };
+            let deliver = |recovery: Recovery| {
+                if groups.borrow().contains(&recovery.place.group) {
+                    history.learn_recovery(&recovery);
+                }
+            };
+            runtime.block_on(journal::recoveries::follow(journal, waiting, deliver));
+        })
     }
 
     pub fn outputs(&self, probe: probe::Inbox) -> Outputs {

@@ -31,6 +31,24 @@ struct Place {
     from_log: Vec<PathBuf>,
 }
 
+/// For a command that needs a running offsetwatch.
+#[derive(clap::Args)]
+pub struct UrlArgs {
+    /// A running offsetwatch [default: its admin address, http://127.0.0.1:9640]
+    #[arg(long, value_name = "URL", value_parser = parse_url)]
+    url: Option<Url>,
+    /// The token, for an offsetwatch that has admin.token_file [default: $OFFSETWATCH__ADMIN__TOKEN_FILE]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl UrlArgs {
+    pub fn open(self) -> Result<Source, Failure> {
+        let Self { url, token_file } = self;
+        SourceArgs { place: Place { url, state_dir: None, from_log: Vec::new() }, token_file }.open()
+    }
+}
+
 const HEADING: &str = "Source (one of)";
 const TOKEN_VARIABLE: &str = "OFFSETWATCH__ADMIN__TOKEN_FILE";
 

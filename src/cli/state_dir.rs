@@ -10,7 +10,7 @@ use super::Failure;
 use super::service::{runtime, spawn};
 use crate::coverage::Coverage;
 use crate::engine::Input;
-use crate::history::folder::{Folder, Limits, Writer};
+use crate::history::folder::{Folder, Limits, Writer, progress};
 use crate::history::{Latest, Recorder};
 use crate::model::{BlindSpot, Clock, Reason, Time};
 
@@ -97,7 +97,10 @@ impl StateDir {
             drop(is_writing);
         })?;
         spawn("upkeep", move || upkeep.run())?;
-        Ok(self.recorder.resume(&earlier, outlet))
+        let remembered = self.recorder.resume(&earlier, outlet);
+        let (path, recorder) = (self.path.clone(), self.recorder.clone());
+        spawn("replays", move || progress::take_in(&path, &recorder))?;
+        Ok(remembered)
     }
 
     fn report(&self, detail: String) {

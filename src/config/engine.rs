@@ -17,7 +17,7 @@ pub struct DetectConfig {
     abandoned_after: Span,
     transaction_blocked_after: Span,
     retention_horizon: Span,
-    loss_open_for: Span,
+    pub(super) loss_open_for: Option<Span>,
 }
 
 impl Default for DetectConfig {
@@ -29,7 +29,7 @@ impl Default for DetectConfig {
             abandoned_after: Span(usual.abandoned_after),
             transaction_blocked_after: Span(usual.transaction_blocked_after),
             retention_horizon: Span(usual.retention_horizon),
-            loss_open_for: Span(usual.loss_open_for),
+            loss_open_for: None,
         }
     }
 }
@@ -70,6 +70,7 @@ impl Config {
         if self.probe.interval.0.is_zero() {
             return Err(ConfigError::new("probe.interval: must be more than 0s; probe.enabled turns it off"));
         }
+        let missed_open_for = self.detect.loss_open_for.as_ref().map(|span| span.0);
         let host_name = || gethostname::gethostname().to_string_lossy().into();
         Ok(Settings {
             instance: self.instance.as_ref().map_or_else(host_name, |instance| instance.0.clone()),
@@ -78,7 +79,8 @@ impl Config {
             abandoned_after: self.detect.abandoned_after.0,
             transaction_blocked_after: self.detect.transaction_blocked_after.0,
             retention_horizon: self.detect.retention_horizon.0,
-            loss_open_for: self.detect.loss_open_for.0,
+            loss_open_for: missed_open_for.unwrap_or(Settings::default().loss_open_for),
+            missed_open_for,
             remember_for: self.history.max_age,
             is_probing: self.probe.enabled,
             probe_interval: self.probe.interval.0,

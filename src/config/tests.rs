@@ -35,7 +35,7 @@ fn the_example_shows_every_key_and_the_true_defaults() {
     let defaults = Config::default();
     assert_eq!(shown.proxy.listen(), defaults.proxy.listen());
     (shown.instance, shown.groups, shown.tls, shown.broker_tls, shown.command_config) = Default::default();
-    shown.history.state_dir = None;
+    (shown.history.state_dir, shown.detect.loss_open_for) = (None, None);
     (shown.webhook.url, shown.webhook.page_url) = (None, None);
     (shown.journal, shown.hub.bootstrap, shown.hub.dormant_after) = Default::default();
     (shown.admin.token_file, shown.admin.hosts) = Default::default();

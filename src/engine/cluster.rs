@@ -1,5 +1,6 @@
 //! One cluster: its ledger, and all that feeds it.
 
+mod copies;
 mod review;
 mod sources;
 

@@ -50,6 +50,10 @@ impl Range {
         Self::new(self.from.max(other.from), self.to.min(other.to))
     }
 
+    pub fn covers(self, other: Self) -> bool {
+        self.from <= other.from && other.to <= self.to
+    }
+
     /// The parts that none of `others` covers, in order.
     pub fn without(self, others: &[Self]) -> Vec<Self> {
         let (mut parts, mut from) = (Vec::new(), self.from);

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::incident::{Incident, Kind, Severity};
+use super::incident::{Incident, Kind, Outcome, Severity};
 use super::inquiry::Questions;
 use super::ledger::Key;
 use super::position::Position;
+use super::recovery::Recovery;
 use crate::model::{BlindSpot, Name, Reason};
 
 #[derive(Debug)]
@@ -20,6 +21,8 @@ pub enum Event {
     IncidentForgotten(Name),
     /// A position as it now stands, or `None` once it is no longer followed.
     Position(PositionKey, Option<Box<Position>>),
+    /// A group has read what it had skipped, which other processes may not have seen.
+    Recovery(Arc<Recovery>),
     Count(Labels, Counter, u64),
     Took(Timed, Duration),
     /// Whether a group's coordinator answers it. `None` once the group is no longer followed.
@@ -60,6 +63,8 @@ pub enum Counter {
     FetchesOutOfRange,
     Incidents(Kind, Severity),
     DamagedOffsets(&'static str),
+    Closed(Kind, Outcome),
+    RecoveredOffsets,
     Rebalances,
     CoordinatorChanges,
 }

@@ -95,9 +95,17 @@ impl Incident {
         if self.needs_closing() { Outcome::Expired } else { Outcome::Ended }
     }
 
+    /// Release 0.1.0 stored no outcome, and resolved everything by its age.
+    pub fn with_outcome(self) -> Self {
+        let by_age = (self.state == State::Resolved).then(|| self.outcome_by_age());
+        Self { outcome: self.outcome.or(by_age), ..self }
+    }
+
     /// False when only its count or evidence has grown.
     pub fn is_news_after(&self, before: &Self) -> bool {
-        let headline = |i: &Self| (i.state, i.outcome, i.severity, i.damage, i.record_times, i.group.clone());
+        let headline = |i: &Self| {
+            (i.state, i.outcome, i.severity, i.damage, i.recoverable().is_empty(), i.record_times, i.group.clone())
+        };
         headline(self) != headline(before)
     }
 }

@@ -2,8 +2,10 @@
 //!
 //! An incident *follows* a finding for as long as the ledger has the facts behind it. One that follows nothing, since
 //! its facts are settled, or it comes from a sidecar or an earlier process, lives on until its time is up.
+//! A loss that has missed records has no such time: it waits to be [closed](closing).
 
 mod advice;
+mod closing;
 mod findings;
 mod record_times;
 mod reports;
@@ -13,21 +15,24 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use record_times::Dates;
 use reports::Mention;
 pub use words::Surroundings;
 
-use super::damage::Damage;
+use super::damage::{Damage, Range};
 use super::detect::{Cause, Life};
 use super::event::{Counter, Event, Labels, PositionKey};
-use super::incident::{Evidence, Incident, Kind, Severity, State};
+use super::incident::{Evidence, Incident, Kind, Outcome, Severity, State};
 use super::ledger::{RunId, Stage};
+use super::recovery::Recoveries;
 use super::settings::Settings;
 use crate::model::{Name, Time};
 
 /// Notes may take only half of this, and warnings three quarters, so that neither keeps out a loss.
 const MAX_OPEN: usize = 20_000;
+/// Losses that wait to be recovered or accepted are counted apart, so that they keep out nothing.
+const MAX_UNCLOSED: usize = 20_000;
 /// Of one kind, for one reader on one partition. An application that seeks all day would have no end of them.
 const MAX_OPEN_NOTES: usize = 5;
 /// Kept apart for `info` and for the rest, so that rebalances never push a loss off the list.
@@ -44,6 +49,7 @@ pub struct Incidents {
     /// While a hub reads its journal's past, nothing is announced. At the exit, nothing is doubted.
     pub is_muted: bool,
     pub is_exiting: bool,
+    pub recoveries: Recoveries,
     settings: Arc<Settings>,
     entries: HashMap<Name, Entry>,
     followers: HashMap<PositionKey, Followers>,
@@ -52,6 +58,8 @@ pub struct Incidents {
     endings: BTreeSet<(Time, Name)>,
     mentions: VecDeque<Mention>,
     open: usize,
+    /// By when they began.
+    unclosed: BTreeSet<(Timestamp, Name)>,
     /// Notes, and the rest.
     resolved: [VecDeque<Name>; 2],
     /// What the outputs have not been told.
@@ -71,7 +79,10 @@ struct Entry {
     /// As the outputs last had it, and how many deleted, skipped and replayed offsets they have counted.
     shown: Option<Arc<Incident>>,
     counted: [u64; 3],
+    /// When its time is up, unless it is recovered or accepted first.
     ends_at: Option<Time>,
+    /// Its place among the unclosed losses.
+    waits_since: Option<Timestamp>,
     /// The finding as it was when the words were last chosen, and when that was.
     followed: Option<(Digest, Time)>,
     /// The sidecars that have told of it, each with its own id for it.
@@ -79,6 +90,9 @@ struct Entry {
     /// Damage that is known from elsewhere, and stands until a reader's start gives better.
     inherited: Damage,
     dates: Dates,
+    /// What it takes to advise again: a broker to name, and the sentences before and after those on the damage.
+    broker: Option<Name>,
+    advice_around: [Vec<String>; 2],
 }
 
 /// All of a finding that its words depend on.
@@ -122,7 +136,8 @@ impl Incidents {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
             let incident = Arc::new(entry.incident.clone());
             let before = entry.shown.replace(incident.clone());
-            let is_history = before.is_none() && entry.ends_at.is_some_and(|at| now.since(at) > NEWS_FOR);
+            let is_history = before.is_none()
+                && incident.outcome_at.is_some_and(|at| now.shifted(self.clock_jump).since(at.into()) > NEWS_FOR);
             let Incident { cluster_id, group, topic, kind, severity, damage, .. } = &*incident;
             let labels = Labels { cluster_id: cluster_id.clone(), group: group.clone(), topic: topic.clone() };
             let mut count =
@@ -131,6 +146,15 @@ impl Incidents {
                 count(Counter::Incidents(*kind, *severity), 1);
             }
             damage.count_beyond(&mut entry.counted, |name, offsets| count(Counter::DamagedOffsets(name), offsets));
+            let was_back = before.as_ref().map_or(0, |before| Range::total(&before.recovered));
+            if let more @ 1.. = Range::total(&incident.recovered).saturating_sub(was_back) {
+                count(Counter::RecoveredOffsets, more);
+            }
+            let is_newly_closed =
+                *severity > Severity::Info && before.as_ref().is_none_or(|it| it.outcome != incident.outcome);
+            if let Some(outcome) = incident.outcome.filter(|_| is_newly_closed) {
+                count(Counter::Closed(*kind, outcome), 1);
+            }
             let is_news = !is_history && before.is_none_or(|before| incident.is_news_after(&before));
             events.push(Event::Incident { incident, is_news });
         }
@@ -141,23 +165,35 @@ impl Incidents {
         let Some(entry) = self.entries.get_mut(id) else { return };
         entry.followed = None;
         if entry.ends_at.is_none() {
-            let end = if entry.incident.is_loss() { since + self.settings.loss_open_for } else { now };
-            self.set_end(id, Some(end), now);
+            let end = match entry.incident.is_loss() {
+                true => open_for(&entry.incident, &self.settings).map(|span| since + span),
+                false => Some(now),
+            };
+            self.set_end(id, end, now);
         }
     }
 
     /// The one way in which an incident opens or resolves.
     fn set_end(&mut self, id: &Name, ends_at: Option<Time>, now: Time) {
-        let Some(entry) = self.entries.get_mut(id) else { return };
+        let standing = self.entries.get(id).map(|entry| self.standing(&entry.incident));
+        let Some((entry, standing)) = self.entries.get_mut(id).zip(standing) else { return };
         std::mem::replace(&mut entry.ends_at, ends_at)
             .into_iter()
             .for_each(|old| _ = self.endings.remove(&(old, id.clone())));
         self.endings.extend(ends_at.filter(|end| *end > now).map(|end| (end, id.clone())));
         self.changed.insert(id.clone());
-        let state = if ends_at.is_some_and(|end| end <= now) { State::Resolved } else { State::Open };
-        entry.incident.outcome = (state == State::Resolved).then(|| entry.incident.outcome_by_age());
-        let list = usize::from(entry.incident.severity > Severity::Info);
-        match (std::mem::replace(&mut entry.incident.state, state), state) {
+        let (closed, incident) = (entry.take_standing(standing, &self.settings), &mut entry.incident);
+        // Whoever closed it may have had facts that this process lacks.
+        let told = incident.outcome.filter(|it| matches!(it, Outcome::Recovered | Outcome::Accepted));
+        let aged_at = ends_at.filter(|end| *end <= now);
+        let outcome = closed.map(|(outcome, _)| outcome).or(aged_at.map(|_| told.unwrap_or(incident.outcome_by_age())));
+        let changed_at = outcome.map(|_| aged_at.unwrap_or(now).shifted(self.clock_jump).wall());
+        let own_at = if outcome == incident.outcome { incident.outcome_at } else { changed_at };
+        (incident.outcome, incident.outcome_at) = (outcome, closed.and_then(|(_, at)| at).or(own_at));
+        incident.outcome_reason.take_if(|_| outcome.is_none());
+        let state = if outcome.is_some() { State::Resolved } else { State::Open };
+        let list = usize::from(incident.severity > Severity::Info);
+        match (std::mem::replace(&mut incident.state, state), state) {
             (State::Resolved, State::Open) => {
                 self.open += 1;
                 self.resolved.iter_mut().for_each(|list| list.retain(|other| other != id));
@@ -173,6 +209,11 @@ impl Incidents {
             }
             _ => {}
         }
+        self.note_waiting(id, now);
+    }
+
+    fn note_limit(&mut self, detail: String) {
+        self.unsaid.extend((!matches!(self.unsaid.last(), Some(Event::Blind(_)))).then(|| Event::limit(detail)));
     }
 
     fn add(&mut self, incident: Incident, now: Time) -> Option<Name> {
@@ -182,11 +223,10 @@ impl Incidents {
             Severity::Warning => MAX_OPEN / 4 * 3,
             Severity::Critical => MAX_OPEN,
         };
-        if self.open >= room {
-            let limit = Event::limit(format!(
+        if self.open.saturating_sub(self.unclosed.len()) >= room {
+            self.note_limit(format!(
                 "too many incidents are open: at most {MAX_OPEN} are followed, and mild ones give way"
             ));
-            self.unsaid.extend((!matches!(self.unsaid.last(), Some(Event::Blind(_)))).then_some(limit));
             return None;
         }
         let is_alike = |it: &Incident| {
@@ -200,8 +240,21 @@ impl Incidents {
         let (id, incident) = (incident.id.clone(), Incident { state: State::Open, ..incident });
         self.nearby.entry((incident.topic.clone(), incident.partition)).or_default().push(id.clone());
         let (shown, counted, ends_at, followed, reporters, inherited, dates) = Default::default();
-        self.entries
-            .insert(id.clone(), Entry { incident, shown, counted, ends_at, followed, reporters, inherited, dates });
+        let (waits_since, broker, advice_around) = Default::default();
+        let entry = Entry {
+            incident,
+            shown,
+            counted,
+            ends_at,
+            waits_since,
+            followed,
+            reporters,
+            inherited,
+            dates,
+            broker,
+            advice_around,
+        };
+        self.entries.insert(id.clone(), entry);
         self.open += 1;
         Some(id)
     }
@@ -258,6 +311,11 @@ impl Incidents {
         });
         ids.into_iter().find(|id| !self.entries.contains_key(id)).unwrap_or_default()
     }
+}
+
+/// How long a loss stays open once its reader has moved on. `None` is until it is recovered or accepted.
+fn open_for(incident: &Incident, settings: &Settings) -> Option<Duration> {
+    if incident.needs_closing() { settings.missed_open_for } else { Some(settings.loss_open_for) }
 }
 
 impl Entry {

@@ -15,7 +15,10 @@ pub struct Settings {
     pub abandoned_after: Duration,
     pub transaction_blocked_after: Duration,
     pub retention_horizon: Duration,
+    /// For notes, and for losses that have missed no record.
     pub loss_open_for: Duration,
+    /// For those that have. Without it they stay open until they are recovered or accepted.
+    pub missed_open_for: Option<Duration>,
     /// How long a group's commit is remembered after anything last happened to it.
     pub remember_for: Duration,
     pub is_probing: bool,
@@ -50,6 +53,7 @@ impl Default for Settings {
             transaction_blocked_after: Duration::from_secs(120),
             retention_horizon: Duration::from_secs(3600),
             loss_open_for: Duration::from_secs(3600),
+            missed_open_for: None,
             remember_for: Duration::from_secs(14 * 86_400),
             is_probing: true,
             probe_interval: Duration::from_secs(30),

@@ -1,6 +1,7 @@
 //! Scenarios of a few lines each, on a virtual clock.
 
 mod attribution;
+mod closing;
 mod clusters;
 mod commit_failed;
 mod exits;
@@ -33,6 +34,7 @@ struct World {
     counts: BTreeMap<Counter, u64>,
     blind: Vec<Reason>,
     questions: Vec<Questions>,
+    rereads: Vec<Arc<Recovery>>,
     next_connection: u64,
 }
 
@@ -64,6 +66,7 @@ impl World {
             counts,
             blind,
             questions: Vec::new(),
+            rereads: Vec::new(),
             next_connection: 0,
         }
     }
@@ -85,6 +88,7 @@ impl World {
                 Event::Count(_, counter, amount) => *self.counts.entry(counter).or_default() += amount,
                 Event::Blind(spot) => self.blind.push(spot.reason),
                 Event::Probe(questions) => self.questions.push(*questions),
+                Event::Recovery(recovery) => self.rereads.push(recovery),
                 Event::Took(..) | Event::Coordinator(..) => {}
             }
         }

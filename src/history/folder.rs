@@ -3,6 +3,7 @@
 //! So the newest file is all that a restart needs, and no older one holds the only copy of a latest
 //! position or an open incident. Files appear and are replaced by renaming, so readers need no lock.
 
+pub mod progress;
 mod room;
 mod segment;
 mod thin;
@@ -58,6 +59,8 @@ impl Folder {
 /// Visits the records in the order in which they were written. Returns how many files there are.
 pub(super) fn read(path: &Path, reach: Reach, skipped: &mut Skipped, visit: Visit) -> Result<usize, Error> {
     refuse_newer_files(path)?;
+    // First, since the owner deletes one only after it has written what that says.
+    progress::read(path, skipped, visit)?;
     let files = open_all(path)?;
     let count = files.len();
     // Older files stand in for whatever has been cut out of a snapshot.

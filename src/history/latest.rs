@@ -9,7 +9,7 @@ use super::key::{self, Key, MAX_POSITIONS};
 use super::names::Names;
 use super::record::{Checkpoint, Record, Watch};
 use super::table::Table;
-use crate::engine::{Incident, Position, State};
+use crate::engine::{Incident, Position, Recoveries, State};
 use crate::model::Name;
 
 /// More than an engine lists. Past this a tenth is dropped: resolved, mild and old ones first.
@@ -34,6 +34,7 @@ pub struct Latest {
     names: Names,
     incidents: HashMap<Name, (Timestamp, Arc<Incident>)>,
     watches: BTreeMap<(Timestamp, Name), Watch>,
+    pub recoveries: Recoveries,
     /// The earliest and the latest time at which a record was written.
     pub written: Option<(Timestamp, Timestamp)>,
     /// How many positions and incidents did not fit.
@@ -63,6 +64,7 @@ impl Latest {
                 }
             }
             Record::Coverage(watch) => self.add_watch(watch),
+            Record::Recovery { recovery, .. } => _ = self.recoveries.merge(&recovery),
         }
     }
 
@@ -100,6 +102,11 @@ impl Latest {
         let mut all: Vec<_> = self.incidents.values().cloned().collect();
         all.sort_unstable_by_key(|(at, _)| *at);
         all.into_iter().map(|(at, incident)| Record::Incident { at, incident }).collect()
+    }
+
+    pub fn recovery_records(&self, at: Timestamp, instance: &Name) -> Vec<Record> {
+        let all = self.recoveries.all().cloned();
+        all.map(|recovery| Record::Recovery { at, instance: instance.clone(), recovery }).collect()
     }
 
     /// By when they began.

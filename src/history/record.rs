@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Sightings;
-use crate::engine::{Incident, Position, Run};
+use crate::engine::{Incident, Position, Recovery, Run};
 use crate::model::Name;
 
 pub const FORMAT: u64 = 1;
@@ -27,6 +27,13 @@ pub enum Record {
     },
     Checkpoint(Checkpoint),
     Coverage(Watch),
+    /// All that is known to have been done about one reader's missed records on one partition.
+    Recovery {
+        at: Timestamp,
+        instance: Name,
+        #[serde(flatten)]
+        recovery: Arc<Recovery>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,15 +160,24 @@ impl Record {
             r#type: Option<String>,
             at: Option<serde_json::Value>,
         }
+        #[derive(Deserialize)]
+        struct RecoveryLine {
+            at: Timestamp,
+            instance: Name,
+            #[serde(flatten)]
+            recovery: Arc<Recovery>,
+        }
         let head: Head = serde_json::from_str(json).map_err(|_| Flaw::Foreign)?;
         let record = match (head.format, head.r#type.as_deref()) {
             (newer, _) if newer > FORMAT => return Err(Flaw::Newer(newer)),
-            (FORMAT, Some("incident")) => serde_json::from_str(json).map(|incident: Arc<Incident>| {
+            (FORMAT, Some("incident")) => serde_json::from_str(json).map(|incident: Incident| {
                 let at = head.at.and_then(|at| Timestamp::deserialize(at).ok());
-                Self::Incident { at: at.unwrap_or(incident.last_seen), incident }
+                Self::Incident { at: at.unwrap_or(incident.last_seen), incident: Arc::new(incident.with_outcome()) }
             }),
             (FORMAT, Some("checkpoint")) => serde_json::from_str(json).map(Self::Checkpoint),
             (FORMAT, Some("coverage")) => serde_json::from_str(json).map(Self::Coverage),
+            (FORMAT, Some("recovery")) => serde_json::from_str(json)
+                .map(|RecoveryLine { at, instance, recovery }| Self::Recovery { at, instance, recovery }),
             (FORMAT, Some(_)) => return Ok(None),
             _ => return Err(Flaw::Foreign),
         };
@@ -170,14 +186,15 @@ impl Record {
 
     pub fn at(&self) -> Timestamp {
         match self {
-            Self::Incident { at, .. } | Self::Checkpoint(Checkpoint { at, .. }) | Self::Coverage(Watch { at, .. }) => {
-                *at
-            }
+            Self::Incident { at, .. }
+            | Self::Recovery { at, .. }
+            | Self::Checkpoint(Checkpoint { at, .. })
+            | Self::Coverage(Watch { at, .. }) => *at,
         }
     }
 
     pub fn is_known_type(name: &str) -> bool {
-        ["incident", "checkpoint", "coverage"].contains(&name)
+        ["incident", "checkpoint", "coverage", "recovery"].contains(&name)
     }
 
     /// What it costs to hold, in positions or their like.
@@ -185,6 +202,7 @@ impl Record {
         match self {
             Self::Checkpoint(checkpoint) => checkpoint.positions.len(),
             Self::Incident { .. } | Self::Coverage(_) => 5,
+            Self::Recovery { .. } => 1,
         }
     }
 }

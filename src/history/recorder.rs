@@ -1,8 +1,9 @@
 //! Turns the engine's events into records, and decides when each is written. It does no I/O.
 
 mod fleet;
+mod recoveries;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use super::outlet::{Batch, Outlet};
 use super::record::{Occasion, Ongoing, Record, Watch};
 use super::tracker::Tracker;
 use crate::coverage::Coverage;
-use crate::engine::{Incident, Input, Position, Severity};
+use crate::engine::{Incident, Input, Place, Position, Recovery, Severity};
 use crate::model::Name;
 
 /// The pace of snapshots, and of incidents whose count or evidence grew.
@@ -39,6 +40,10 @@ struct State {
     stdout: Option<Outlet>,
     folder: Option<Outlet>,
     journal: Option<Outlet>,
+    journal_of_hub: Option<Outlet>,
+    /// Recoveries that the engine has not been given, and whether it has been given some since its last tick.
+    untaken: BTreeMap<Place, Arc<Recovery>>,
+    is_engine_behind: bool,
     /// A hub is going through its journal's past, of which nothing is written out.
     is_muted: bool,
     stamped: Timestamp,
@@ -61,6 +66,9 @@ impl Recorder {
             stdout: Some(stdout),
             folder: None,
             journal: None,
+            journal_of_hub: None,
+            untaken: BTreeMap::new(),
+            is_engine_behind: false,
             is_muted: false,
             stamped: Timestamp::MIN,
             covered_until: Timestamp::MIN,
@@ -90,6 +98,15 @@ impl Recorder {
                 incidents.push((**incident).clone());
             }
             state.incidents.add(record);
+        }
+        for recovery in earlier.recoveries.all() {
+            let merged = state.incidents.recoveries.merge(recovery);
+            state.untaken.extend(merged.map(|merged| (merged.place.clone(), merged)));
+        }
+        // A replay may have left some in the folder while nothing ran.
+        if state.journal.is_some() {
+            let records = state.recovery_records();
+            state.publish(records);
         }
         state.folder = Some(folder);
         state.send_snapshot();
@@ -143,6 +160,7 @@ impl Recorder {
     pub fn tick(&self) {
         let is_due = |last: &mut Instant, every| (last.elapsed() >= every).then(|| *last = Instant::now()).is_some();
         let state = &mut *self.state();
+        state.is_engine_behind = false;
         state.write_news();
         let revoked = state.tracker.take_revoked();
         state.checkpoint(Occasion::Revoked, &revoked);
@@ -160,7 +178,7 @@ impl Recorder {
         let mut state = self.state();
         state.write_news();
         state.write_changes(Occasion::Exit, false);
-        (state.stdout, state.folder, state.journal) = (None, None, None);
+        (state.stdout, state.folder, state.journal, state.journal_of_hub) = (None, None, None, None);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -222,6 +240,7 @@ impl State {
     fn send_snapshot(&mut self) {
         let mut records = Record::checkpoints(self.stamp(), &self.instance, Occasion::Snapshot, &self.tracker.all());
         records.extend(self.incidents.incident_records());
+        records.extend(self.recovery_records());
         records.push(Record::Coverage(self.watch(Timestamp::MIN)));
         if let Some(folder) = &self.folder {
             folder.send(Batch { records, is_snapshot: true });

@@ -4,6 +4,7 @@ mod follow;
 mod http;
 pub(super) mod log;
 mod unwrap;
+pub(super) mod writing;
 
 use std::cell::RefCell;
 use std::fmt;

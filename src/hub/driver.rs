@@ -12,7 +12,7 @@ use super::{Hub, Settings};
 use crate::client::Batch;
 use crate::coverage::{Lapse, Stage};
 use crate::engine::{Answers, Input, Position};
-use crate::journal::{Delivery, Entry, Unusable};
+use crate::journal::{Content, Delivery, Entry, Unusable};
 use crate::model::{BlindSpot, Clock, Reason};
 use crate::output::Outputs;
 
@@ -73,6 +73,7 @@ pub fn drive(
         rows: 0,
         lapses: HashMap::new(),
     };
+    outputs.history.take_recoveries().into_iter().for_each(|input| driver.hub.step(input));
     driver.hub.events =
         driver.hub.engine.step(Clock::wall().into(), Input::Remembered { positions: Vec::new(), incidents });
     driver.publish();
@@ -129,6 +130,7 @@ impl Driver<'_> {
         }
         if is_due {
             self.rows = 0;
+            self.outputs.history.take_recoveries().into_iter().for_each(|input| self.hub.step(input));
             self.hub.tick();
             self.account();
         }
@@ -181,7 +183,11 @@ impl Driver<'_> {
             let value = record.value.unwrap_or_default();
             // A position takes about a kilobyte.
             self.rows += 1 + value.len() / 1024;
-            let outcome = Entry::parse(&value).map(|entry| self.hub.read(entry, partition, written_at));
+            let entry = Entry::parse(&value);
+            if let Ok(Entry { content: Content::Recovery(recovery), .. }) = &entry {
+                self.outputs.history.learn_recovery(recovery);
+            }
+            let outcome = entry.map(|entry| self.hub.read(entry, partition, written_at));
             self.count(outcome);
         }
     }

@@ -78,6 +78,10 @@ impl Backlog {
 
 impl Waiting {
     fn partition(&self, count: u32) -> i32 {
-        (crc32c::crc32c(self.draft.key.as_bytes()) % count.max(1)) as i32
+        partition_of(&self.draft.key, count)
     }
+}
+
+pub fn partition_of(key: &str, count: u32) -> i32 {
+    (crc32c::crc32c(key.as_bytes()) % count.max(1)) as i32
 }

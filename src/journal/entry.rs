@@ -7,12 +7,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::turn::Turns;
-use crate::engine::{Incident, Position, Run, Stage};
+use crate::engine::{Incident, Position, Recovery, Run, Stage};
 use crate::history::{Checkpoint, FORMAT, Flaw, Occasion, Record, Watch};
 use crate::model::Name;
 
 /// No log gets this far, and sums of such offsets cannot overflow.
 const MAX_OFFSET: i64 = i64::MAX / 4;
+
+/// Other keys have a slash.
+pub const RECOVERY_KEY: &str = "recovery";
 
 /// The fields that are only known as a record is sent.
 #[derive(Serialize)]
@@ -55,6 +58,7 @@ pub enum Content {
     Positions(Vec<Position>),
     Incident(Arc<Incident>),
     Coverage(Watch),
+    Recovery(Arc<Recovery>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -87,6 +91,7 @@ impl Draft {
                 Vec::from_iter(Self::of(record, key, false))
             }
             Record::Coverage(watch) => Vec::from_iter(Self::of(record, key(&None, &watch.instance), true)),
+            Record::Recovery { .. } => Vec::from_iter(Self::of(record, RECOVERY_KEY.to_owned(), false)),
         }
     }
 
@@ -147,7 +152,8 @@ impl Entry {
             _ => match as_history()? {
                 Record::Incident { incident, .. } => Content::Incident(incident),
                 Record::Coverage(watch) => Content::Coverage(watch),
-                Record::Checkpoint(_) => return Err(Unusable::Malformed),
+                Record::Recovery { recovery, .. } if recovery.flaw().is_none() => Content::Recovery(recovery),
+                Record::Checkpoint(_) | Record::Recovery { .. } => return Err(Unusable::Malformed),
             },
         };
         let is_routine = line.r#type == "coverage" || matches!(line.reason.as_deref(), Some("interval" | "snapshot"));

@@ -31,6 +31,8 @@ pub struct Publisher {
     client: Client,
     instance: Name,
     interval: Duration,
+    /// A hub is no member of its fleet, and its coverage is that of reading the journal.
+    is_hub: bool,
     boot: u64,
     coverage: Coverage,
     inbox: Inbox,
@@ -51,7 +53,13 @@ struct Failing {
 
 impl Publisher {
     /// `interval` is that of the checkpoints.
-    pub fn new(journal: Journal, instance: Name, interval: Duration, coverage: Coverage) -> (Outlet, Self) {
+    pub fn new(
+        journal: Journal,
+        instance: Name,
+        interval: Duration,
+        is_hub: bool,
+        coverage: Coverage,
+    ) -> (Outlet, Self) {
         let (outlet, inbox) = outlet::channel(coverage.clone(), overflow());
         // JSON readers keep 53 bits of a number.
         let boot = RandomState::new().hash_one(Timestamp::now()) >> 11;
@@ -63,6 +71,7 @@ impl Publisher {
             client,
             instance,
             interval,
+            is_hub,
             boot,
             coverage,
             inbox,
@@ -109,6 +118,9 @@ impl Publisher {
     }
 
     fn announce(&mut self, is_last: bool, runtime: &Runtime) {
+        if self.is_hub {
+            return;
+        }
         let (at, instance, since) = (Timestamp::now(), self.instance.clone(), self.coverage.since);
         self.enqueue(
             &Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Default::default() }),
@@ -186,7 +198,9 @@ impl Publisher {
     fn send_some(&mut self, runtime: &Runtime) {
         let Err(error) = runtime.block_on(self.send()) else {
             self.failing = None;
-            self.coverage.fleet.set_journal(Stage::Current, None);
+            if !self.is_hub {
+                self.coverage.fleet.set_journal(Stage::Current, None);
+            }
             if self.backlog.is_empty() && std::mem::take(&mut self.has_dropped) {
                 self.inbox.ask_for_snapshot();
             }

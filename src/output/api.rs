@@ -1,7 +1,8 @@
-//! The admin address: probes, metrics, the page and the read-only API.
+//! The admin address: probes, metrics, the page and the API.
 
 mod gate;
 mod hosts;
+mod recovery;
 mod server;
 
 use std::sync::Arc;
@@ -62,6 +63,7 @@ impl Admin {
             .route("/api/v1/incidents", get(incidents))
             .route("/api/v1/history", get(history))
             .route("/api/v1/audit", get(super::audit::answer))
+            .merge(recovery::routes(&self))
             .route_layer(from_fn_with_state(self.recalled.clone(), once_recalled))
             .route("/api/v1/coverage", get(coverage))
             .route("/healthz", get("ok\n"))

@@ -16,7 +16,7 @@ use super::Views;
 use super::exposition::{Exposition, Family};
 use super::packed::Packed;
 use crate::coverage::Coverage;
-use crate::engine::{Counter, Damage, Kind, Labels, Position, Severity, State, Timed};
+use crate::engine::{Counter, Damage, Kind, Labels, Position, Range, Severity, State, Timed};
 use crate::model::{BlindSpot, Reason};
 
 const COORDINATOR_CHANGE_DURATION: &str = "offsetwatch_coordinator_change_duration_seconds";
@@ -77,6 +77,14 @@ const OUT_OF_RANGE: Family = family("offsetwatch_fetch_out_of_range_total", "Fet
 const INCIDENTS: Family = family("offsetwatch_incidents_total", "Incidents, counted at each severity that they reach.");
 const DAMAGED: Family =
     family("offsetwatch_damaged_offsets_total", "Offsets that were deleted unread, skipped or replayed.");
+const CLOSED: Family =
+    family("offsetwatch_incidents_closed_total", "Incidents above info that have closed, by their outcome.");
+const RECOVERED: Family = family(
+    "offsetwatch_recovered_offsets_total",
+    "Missed offsets that were copied to a topic, or read after a rewind.",
+);
+const MISSING: Family =
+    family("offsetwatch_missing_offsets", "Offsets that open losses have missed, and that are not back.");
 const REBALANCES: Family = family("offsetwatch_rebalances_total", "New generations or epochs of a group.");
 const COORDINATOR_CHANGES: Family =
     family("offsetwatch_coordinator_changes_total", "Times that another broker became a group's coordinator.");
@@ -132,7 +140,7 @@ pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Cove
     let mut counters = BTreeMap::new();
     for (labels, _) in by_topic {
         let damage = Damage::default().done().map(|(name, _)| Counter::DamagedOffsets(name));
-        let foreseen = damage.into_iter().chain([Counter::FetchesOutOfRange]);
+        let foreseen = damage.into_iter().chain([Counter::FetchesOutOfRange, Counter::RecoveredOffsets]);
         counters.extend(foreseen.map(|counter| ((counter, labels.clone().blank_as_none()), 0)));
     }
     for ((labels, counter), count) in views.counters() {
@@ -174,6 +182,8 @@ fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u
             Counter::FetchesOutOfRange => (&OUT_OF_RANGE, Vec::new()),
             Counter::Incidents(kind, severity) => (&INCIDENTS, incident_labels(*kind, *severity).to_vec()),
             Counter::DamagedOffsets(damage) => (&DAMAGED, vec![("damage", *damage)]),
+            Counter::Closed(kind, outcome) => (&CLOSED, vec![("kind", kind.into()), ("outcome", outcome.into())]),
+            Counter::RecoveredOffsets => (&RECOVERED, Vec::new()),
             Counter::Rebalances => (&REBALANCES, Vec::new()),
             Counter::CoordinatorChanges => (&COORDINATOR_CHANGES, Vec::new()),
         };
@@ -184,15 +194,29 @@ fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u
 
 fn write_incidents(out: &mut Exposition, views: &Views) {
     let mut series: BTreeMap<(Labels, Kind, Severity), (u64, Timestamp)> = BTreeMap::new();
+    let mut missing: BTreeMap<Labels, [u64; 2]> = BTreeMap::new();
     for incident in views.incidents() {
         let labels = Labels {
             cluster_id: incident.cluster_id.clone(),
             group: incident.group.clone(),
             topic: incident.topic.clone(),
         };
+        if incident.needs_closing() {
+            let [in_log, gone] = missing.entry(labels.clone().blank_as_none()).or_default();
+            if incident.state == State::Open {
+                let recoverable = Range::total(&incident.recoverable());
+                *in_log = in_log.saturating_add(recoverable);
+                *gone = gone.saturating_add(Range::total(&incident.missing()).saturating_sub(recoverable));
+            }
+        }
         let (open, last_seen) = series.entry((labels.blank_as_none(), incident.kind, incident.severity)).or_default();
         *open += u64::from(incident.state == State::Open);
         *last_seen = incident.last_seen.max(*last_seen);
+    }
+    for (labels, offsets) in &missing {
+        for (status, offsets) in ["skipped", "deleted"].into_iter().zip(offsets) {
+            out.sample(&MISSING, &[&labels.pairs()[..], &[("status", status)]].concat(), offsets);
+        }
     }
     for family in [&INCIDENTS_OPEN, &INCIDENT_SEEN] {
         for ((labels, kind, severity), (open, last_seen)) in &series {

@@ -91,7 +91,7 @@ impl Collector {
             Record::Incident { ref incident, .. } if self.concerns(&incident.group, &incident.cluster_id) => {
                 self.now.add(record);
             }
-            Record::Incident { .. } | Record::Coverage(_) => {}
+            Record::Incident { .. } | Record::Coverage(_) | Record::Recovery { .. } => {}
         }
     }
 

@@ -9,6 +9,7 @@ mod attribution;
 mod audit;
 mod blindness;
 mod check;
+mod closing;
 mod command_line;
 mod commit_ahead;
 mod commit_failed;

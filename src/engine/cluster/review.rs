@@ -56,8 +56,8 @@ impl Cluster {
 
     fn review(&mut self, key: &Key, is_published: bool, context: &mut Context) {
         let (now, id) = (context.now, self.position_key(key));
-        let Some(scope) = self.scope(key, now) else { return };
-        let (account, verdict) = (scope.account, detect::judge(scope));
+        let Some(scope) = self.scope(key, context) else { return };
+        let (account, mut verdict) = (scope.account, detect::judge(scope));
         let surroundings = Surroundings {
             scope,
             cluster_id: self.id.as_ref(),
@@ -65,6 +65,10 @@ impl Cluster {
             forerunner: &|run| self.forerunner(key, run),
         };
         let held_until = context.incidents.follow(&id, &surroundings, &verdict.findings);
+        if context.incidents.has_anything_on(key.partition.topic(), key.partition.index()) {
+            let (log_start, broker) = (scope.log.start.map(|start| start.offset), scope.group.broker.as_ref());
+            context.incidents.reconcile(&self.place_of(key), &mut verdict.books.ranges, log_start, broker, now);
+        }
         let has_incidents = context.incidents.is_following_open(&id);
         let keep_for = if verdict.books.end.is_some() && key.reader.group().is_some() {
             self.settings.remember_for
@@ -105,19 +109,29 @@ impl Cluster {
         }
         if is_settling {
             let findings = self
-                .scope(key, now)
+                .scope(key, context)
                 .map(|scope| Vec::from_iter(detect::judge(scope).findings.iter().map(|it| (it.cause, it.offset))));
             context.incidents.settle(&id, &findings.unwrap_or_default(), now);
         }
         due.into_iter().filter(|due| *due > now).min().into_iter().for_each(|due| self.ledger.schedule(key, due));
     }
 
-    fn scope<'a>(&'a self, key: &'a Key, now: Time) -> Option<Scope<'a>> {
+    fn scope<'a>(&'a self, key: &'a Key, context: &Context) -> Option<Scope<'a>> {
         let (group, log) = (self.ledger.group(&key.reader)?, self.ledger.log(&key.partition)?);
         let (account, topic) =
             (group.accounts.get(&key.partition)?, self.ledger.topics.current(&key.partition.0.topic));
-        let (many_fell_at, settings) = (self.many_fell_at, &*self.settings);
-        Some(Scope { key, account, group, log, topic, copies_from: None, many_fell_at, settings, now })
+        let (now, copies_from) = (context.now, self.copies_from(key, account, &context.incidents.recoveries));
+        Some(Scope {
+            key,
+            account,
+            group,
+            log,
+            topic,
+            copies_from,
+            many_fell_at: self.many_fell_at,
+            settings: &self.settings,
+            now,
+        })
     }
 
     /// `due` gets the times at which it goes out of date by itself.

@@ -3,7 +3,10 @@
 use crate::engine::damage::Range;
 use crate::engine::incident::{Incident, Remedy, Severity};
 use crate::engine::settings::Settings;
-use crate::model::{Name, bash_quoted};
+use crate::model::{Name, Printable, bash_quoted};
+
+/// What a summary says of skipped offsets, for as long as it is true of them all.
+pub const STILL_IN_LOG: &str = " still in the log";
 
 pub struct Advice<'a> {
     settings: &'a Settings,
@@ -15,25 +18,45 @@ impl<'a> Advice<'a> {
         Self { settings, broker }
     }
 
-    /// What gets back the part of the skipped records that is still in the log.
-    pub fn for_skipped(incident: &Incident, log_start: Option<i64>) -> Vec<Remedy> {
-        let left = incident.damage.skipped.and_then(|it| Range::new(it.from().max(log_start.unwrap_or(0)), it.to()));
-        let rewind =
-            left.filter(|_| incident.group.is_some()).map(|range| Remedy::Restore { offset: Some(range.from()) });
-        left.map(|range| Remedy::Replay { range }).into_iter().chain(rewind).collect()
+    /// What gets back the skipped records that are still missing and still in the log.
+    pub fn for_skipped(incident: &Incident) -> Vec<Remedy> {
+        let left = incident.recoverable();
+        let first = left.first().filter(|_| incident.group.is_some());
+        let rewind = first.map(|range| Remedy::Restore { offset: Some(range.from()) });
+        left.into_iter().map(|range| Remedy::Replay { range }).chain(rewind).collect()
+    }
+
+    /// Advises again, once records are back or retention has taken some.
+    pub fn renew(&self, incident: &mut Incident, around: &[Vec<String>; 2]) {
+        if incident.damage.skipped.is_some() {
+            incident.remedies = Self::for_skipped(incident);
+        }
+        if let Some(at) = incident.summary.rfind(STILL_IN_LOG).filter(|_| incident.deleted_since.is_some()) {
+            incident.summary.replace_range(at..at + STILL_IN_LOG.len(), "");
+        }
+        incident.advice = self.in_full(incident, around);
+    }
+
+    pub fn in_full(&self, incident: &Incident, [before, after]: &[Vec<String>; 2]) -> String {
+        [&before[..], &self.on_damage(incident), after, &[format!("See {}.", incident.kind.runbook())]]
+            .concat()
+            .join(" ")
     }
 
     /// The sentences on an incident's remedies and on the damage that has none. Commands stand between backticks.
-    pub fn on_damage(&self, incident: &Incident) -> Vec<String> {
+    fn on_damage(&self, incident: &Incident) -> Vec<String> {
         let replay = incident
             .remedies
             .iter()
+            .rev()
             .find_map(|remedy| if let Remedy::Replay { range } = remedy { Some(*range) } else { None });
         let mut advice = Vec::from_iter(incident.remedies.iter().filter_map(|remedy| match (*remedy, replay) {
+            // One command takes all the ranges.
+            (Remedy::Replay { range }, last) if Some(range) != last => None,
             (Remedy::Replay { .. }, _) => Some(format!(
                 "Get the skipped records back before retention removes them. This prints them, or with --to-topic copies \
                  them to a topic: `{}`.",
-                self.replay(incident)
+                self.replay(&option("incident", &incident.id))
             )),
             (Remedy::Restore { offset }, Some(range)) => {
                 Some(format!("Or stop the group and rewind it, which also repeats all from {} on: `{}`.", range.to(), self.reset(incident, offset)))
@@ -44,15 +67,30 @@ impl<'a> Advice<'a> {
             }
             (Remedy::Other, _) => None,
         }));
-        if incident.damage.skipped.is_some() && incident.damage.skipped != replay {
-            advice.push(format!(
-                "Retention has since taken {} of the skipped records.",
-                if replay.is_some() { "some" } else { "all" }
-            ));
+        if let Some(group) = incident.group.as_ref().filter(|_| replay.is_some() && incident.needs_closing()) {
+            let command = self.replay(&option("group", group));
+            advice.push(format!("For all that the group has skipped, on every partition: `{command}`."));
+        }
+        let share = |is_all| if is_all { "All" } else { "Some" };
+        if let Some(skipped) = incident.damage.skipped.filter(|_| !incident.recovered.is_empty()) {
+            let share = share(skipped.without(&incident.recovered).is_empty());
+            advice.push(format!("{share} of the skipped records have been recovered."));
+        }
+        if let Some(taken) =
+            incident.deleted_since.map(|it| it.without(&incident.recovered)).filter(|it| !it.is_empty())
+        {
+            let share = share(taken.first() == incident.damage.skipped.as_ref()).to_lowercase();
+            advice.push(format!("Retention has since taken {share} of the skipped records."));
         }
         if incident.damage.deleted.is_some() {
             advice
                 .push("The deleted records are gone from Kafka; only their producer or a backup has them.".to_owned());
+        }
+        if incident.needs_closing() && Range::total(&incident.missing()) > Range::total(&incident.recoverable()) {
+            advice.push(format!(
+                "What cannot be recovered keeps this open until you run offsetwatch accept {} --reason TEXT.",
+                Printable(&incident.id).to_string().replace('`', "'")
+            ));
         }
         if incident.damage.replayed.is_some() {
             advice.push("Expect duplicates, and stop the consumer if it is not idempotent.".to_owned());
@@ -64,9 +102,9 @@ impl<'a> Advice<'a> {
     pub fn take_over(&self, incident: &mut Incident) {
         if incident.damage.skipped.is_some() {
             if incident.remedies.is_empty() {
-                incident.remedies = Self::for_skipped(incident, None);
+                incident.remedies = Self::for_skipped(incident);
             }
-            incident.advice = format!("{} See {}.", self.on_damage(incident).join(" "), incident.kind.runbook());
+            incident.advice = self.in_full(incident, &Default::default());
         }
         if self.is_ignored(incident) && incident.severity > Severity::Info {
             incident.severity = Severity::Info;
@@ -106,16 +144,12 @@ impl<'a> Advice<'a> {
         format!("kafka-transactions.sh {} list", self.bootstrap())
     }
 
-    fn replay(&self, incident: &Incident) -> String {
+    fn replay(&self, choice: &str) -> String {
         let flag = |(name, value): &(&str, Option<String>)| {
             value.as_ref().map_or(format!(" --{name}"), |it| format!(" {}", option(name, it)))
         };
         let flags: String = self.settings.command_flags.iter().map(flag).collect();
-        format!(
-            "offsetwatch replay {} {}{flags} --execute",
-            option("incident", &incident.id),
-            option("bootstrap", self.broker())
-        )
+        format!("offsetwatch replay {choice} {}{flags} --execute", option("bootstrap", self.broker()))
     }
 
     fn reset(&self, incident: &Incident, offset: Option<i64>) -> String {

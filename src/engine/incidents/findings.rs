@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Digest, Followers, Incidents, NEWS_FOR, Surroundings};
-use crate::engine::damage::Damage;
+use super::{Digest, Followers, Incidents, MAX_RESOLVED, MAX_UNCLOSED, NEWS_FOR, Surroundings, open_for};
+use crate::engine::damage::{Damage, Range};
 use crate::engine::detect::{Cause, Finding, Life};
 use crate::engine::event::PositionKey;
 use crate::engine::incident::{Evidence, Incident, Kind, Severity, State};
 use crate::engine::ledger::{Key, Stage};
+use crate::engine::settings::Settings;
 use crate::model::{Name, Time};
 
 /// How long a finding waits for what would clear it. At a proxy that is the next fetch, which a long poll may hold
@@ -116,9 +117,13 @@ impl Incidents {
     fn introduce(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
         let (now, mut incident) = (around.scope.now, around.blank(found, self.clock_jump));
         // What has long been over was listed in its time, and has since made room for others.
-        if self.end_of(found.life, now).is_some_and(|end| end <= now)
-            && around.scope.account.changed_at + NEWS_FOR < now
-        {
+        let is_aged = end_of(&incident, found.life, &self.settings, now).is_some_and(|end| end <= now);
+        let is_old = around.scope.account.changed_at + NEWS_FOR < now;
+        let is_crowded_out = incident.needs_closing()
+            && self.unclosed.len() >= MAX_UNCLOSED
+            && self.unclosed.first().is_some_and(|(oldest, _)| incident.first_seen <= *oldest);
+        let is_closed = self.resolved[1].len() >= MAX_RESOLVED && self.standing(&incident).outcome.is_some();
+        if (is_aged && is_old) || is_crowded_out || is_closed {
             return None;
         }
         let salt = found.run.map_or(found.first_at.wall().as_millisecond().unsigned_abs(), |run| run.id);
@@ -135,7 +140,7 @@ impl Incidents {
     /// Gives the time at which to call it again.
     fn update(&mut self, id: &Name, key: &PositionKey, found: &Finding, around: &Surroundings) -> Option<Time> {
         let (now, &Finding { first_at, cause, severity, life, offset, damage, count, .. }) = (around.scope.now, found);
-        let (ends_at, entry) = (self.end_of(life, now), self.entries.get_mut(id)?);
+        let entry = self.entries.get_mut(id)?;
         let is_known = found.run.is_some_and(|run| run.stage >= Stage::Located) || !entry.inherited.is_loss();
         let damage = if is_known { damage } else { Damage { at_risk: damage.at_risk, ..entry.inherited } };
         let log_start = around
@@ -171,8 +176,7 @@ impl Incidents {
             _ => {}
         }
         let is_rewritten =
-            entry.followed.replace((digest, now)).is_some_and(|(known, _)| known.life == life && known.count == count)
-                && entry.incident.state == State::Resolved;
+            entry.followed.replace((digest, now)).is_some_and(|(known, _)| known.life == life && known.count == count);
         let (earlier, found) = (&mut entry.incident, Finding { damage, ..found.clone() });
         let blank = around.blank(&found, self.clock_jump);
         let found_by = blank.found_by.max(earlier.found_by.filter(|_| cause.kind() != Kind::StartedWithoutOffset));
@@ -185,6 +189,14 @@ impl Incidents {
         *earlier = Incident {
             id: id.clone(),
             state: earlier.state,
+            outcome: earlier.outcome,
+            outcome_at: earlier.outcome_at,
+            outcome_reason: earlier.outcome_reason.take(),
+            recovered: std::mem::take(&mut earlier.recovered),
+            deleted_since: damage
+                .skipped
+                .zip(log_start)
+                .and_then(|(it, start)| Range::new(it.from(), start.min(it.to()))),
             severity,
             count,
             first_seen,
@@ -194,10 +206,14 @@ impl Incidents {
             topic_id,
             ..blank
         };
-        for (at, what) in around.tell(&found, earlier) {
+        let ends_at = end_of(earlier, life, &self.settings, now);
+        // New words do not reopen what has had its time.
+        let stays_over = is_rewritten && earlier.outcome == Some(earlier.outcome_by_age());
+        entry.broker = around.scope.group.broker.clone();
+        for (at, what) in around.tell(&found, earlier, &mut entry.advice_around) {
             entry.add_evidence(Evidence { at: at.shifted(self.clock_jump).wall(), what });
         }
-        self.set_end(&id, if is_rewritten { Some(ends_at.unwrap_or(now).min(now)) } else { ends_at }, now);
+        self.set_end(&id, if stays_over { Some(ends_at.unwrap_or(now).min(now)) } else { ends_at }, now);
         None
     }
 
@@ -216,15 +232,17 @@ impl Incidents {
         if entry.incident.state == State::Open || entry.incident.damage.is_loss() {
             entry.add_evidence(Evidence { at: now.shifted(self.clock_jump).wall(), what: what.to_owned() });
             (entry.incident.damage, entry.incident.record_times, entry.incident.remedies) = Default::default();
+            (entry.incident.recovered, entry.incident.deleted_since) = Default::default();
             self.set_end(id, Some(now), now);
         }
     }
+}
 
-    fn end_of(&self, life: Life, now: Time) -> Option<Time> {
-        match life {
-            Life::Ongoing => None,
-            Life::MovedOn(at) => Some(at + self.settings.loss_open_for),
-            Life::Over => Some(now),
-        }
+fn end_of(incident: &Incident, life: Life, settings: &Settings, now: Time) -> Option<Time> {
+    let open_for = open_for(incident, settings)?;
+    match life {
+        Life::Ongoing => None,
+        Life::MovedOn(at) => Some(at + open_for),
+        Life::Over => Some(now),
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::advice::Advice;
-use super::{Entry, Incidents, MAX_OPEN};
+use super::{Entry, Incidents, MAX_OPEN, open_for};
 use crate::engine::damage::{Damage, Range};
-use crate::engine::incident::{Evidence, Finder, Incident, Kind, Severity, State};
+use crate::engine::incident::{Evidence, Finder, Incident, Kind, Outcome, Severity, State};
 use crate::engine::ledger::{Key, Sidecar};
 use crate::model::{Name, Printable, Time};
 
@@ -31,6 +31,7 @@ pub struct Mention {
 
 impl Incidents {
     pub fn remember(&mut self, incident: Incident, now: Time) {
+        let incident = incident.with_outcome();
         let (shown, settings) = (Arc::new(incident.clone()), self.settings.clone());
         let heard_at =
             Time::from(incident.evidence.iter().map(|evidence| evidence.at).fold(incident.last_seen, Ord::max));
@@ -41,16 +42,16 @@ impl Incidents {
         let until_recurs =
             settings.commit_stalled_after.max(settings.abandoned_after).max(settings.transaction_blocked_after);
         let end = match shown.state {
-            State::Resolved => now,
-            _ if entry.incident.is_loss() || shown.severity == Severity::Critical => {
-                (heard_at.min(now) + settings.loss_open_for).max(now + RECURS_WITHIN.min(settings.loss_open_for))
+            State::Resolved => Some(now),
+            _ if shown.is_loss() || shown.severity == Severity::Critical => {
+                open_for(&shown, &settings).map(|span| (heard_at.min(now) + span).max(now + RECURS_WITHIN.min(span)))
             }
-            _ => now + until_recurs.saturating_add(RECURS_WITHIN),
+            _ => Some(now + until_recurs.saturating_add(RECURS_WITHIN)),
         };
         entry.dates.learn(&shown.damage, &shown.record_times);
         (entry.counted, entry.shown) =
             (shown.damage.done().map(|(_, range)| range.map_or(0, Range::count)), Some(shown));
-        self.set_end(&id, Some(end), now);
+        self.set_end(&id, end, now);
     }
 
     /// Its times are on the hub's clock. `broker` is one that the hub knows its group to have reached.
@@ -97,6 +98,7 @@ impl Incidents {
             let own_evidence = std::mem::replace(&mut report.evidence, evidence);
             entry.incident = Incident { id: id.clone(), state, first_seen, found_by: Some(Finder::Sidecar), ..report };
             own_evidence.into_iter().for_each(|evidence| entry.add_evidence(evidence));
+            entry.broker.clone_from(&broker);
             Advice::new(&self.settings, broker).take_over(&mut entry.incident);
         }
         self.set_end(&id, is_resolved.then_some(now), now);
@@ -166,7 +168,9 @@ impl Incidents {
             |old: &Incident| span(old).zip(span(new)).is_some_and(|(a, b)| a.from() < b.to() && b.from() < a.to());
         let is_same = |entry: &&Entry| {
             let (old, is_open) = (&entry.incident, entry.incident.state == State::Open);
+            let is_closed = matches!(old.outcome, Some(Outcome::Recovered | Outcome::Accepted));
             let is_current = is_open
+                || (is_closed && old.damage.missed().next().is_some() && overlaps(old))
                 || new.first_seen.duration_since(old.last_seen)
                     < if entry.incident.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO };
             let is_same_reader = match (&old.group, &new.group) {

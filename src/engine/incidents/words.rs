@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::advice::Advice;
+use super::advice::{Advice, STILL_IN_LOG};
 use crate::engine::damage::{Range, RecordTimes, Written};
 use crate::engine::detect::{Cause, Finding, Scope};
 use crate::engine::incident::{Finder, Incident, Kind, Remedy, Severity, State};
@@ -37,6 +37,7 @@ impl Surroundings<'_> {
     /// The incident without its id and its words.
     pub(super) fn blank(&self, found: &Finding, clock_jump: SignedDuration) -> Incident {
         let (Scope { key, account, topic, settings, .. }, (kind, cause)) = (self.scope, found.cause.names());
+        let cause = if self.is_past_copies(found) { "past_copies" } else { cause };
         let (run, failure) = (found.run.or(found.earlier).or(account.reader()), self.failure(found));
         let refusal = found
             .run
@@ -89,18 +90,24 @@ impl Surroundings<'_> {
         incident
     }
 
-    /// Fills in the summary, the remedies and the advice, and gives the evidence.
-    pub(super) fn tell(&self, found: &Finding, incident: &mut Incident) -> Vec<(Time, String)> {
-        let Scope { account, group, log, settings, .. } = self.scope;
+    /// Fills in the summary, the remedies and the advice, and gives the evidence. `around` gets the advice that does
+    /// not depend on what is back.
+    pub(super) fn tell(
+        &self,
+        found: &Finding,
+        incident: &mut Incident,
+        around: &mut [Vec<String>; 2],
+    ) -> Vec<(Time, String)> {
+        let Scope { account, group, settings, .. } = self.scope;
         let forerunner = found.run.filter(|_| found.cause == Cause::NewGroup).and_then(self.forerunner);
         let restore =
             restore(found, forerunner.as_ref().map(|(_, offset)| *offset)).filter(|_| incident.group.is_some());
-        incident.remedies = Advice::for_skipped(incident, log.start.map(|start| start.offset));
-        if incident.remedies.is_empty() || forerunner.is_some() {
+        incident.remedies = Advice::for_skipped(incident);
+        if (incident.remedies.is_empty() && incident.recovered.is_empty()) || forerunner.is_some() {
             incident.remedies = Vec::from_iter(restore);
         }
         let telling = Telling { around: self, found, incident, advice: Advice::new(settings, group.broker.clone()) };
-        let (summary, own_advice) = telling.cause(forerunner);
+        let (summary, mut own_advice) = telling.cause(forerunner);
         let mut advice = Vec::from_iter(
             self.excuse(found, incident)
                 .filter(|_| incident.severity == Severity::Info)
@@ -111,19 +118,25 @@ impl Surroundings<'_> {
                 "It was found by polling, which sees commits and not what a reader then skips or repeats.".to_owned(),
             );
         }
-        advice.extend(telling.advice.on_damage(incident).into_iter().chain(own_advice));
         let candidates =
             Vec::from_iter(account.trouble.iter().flat_map(|it| &it.candidates).map(|group| in_advice(group)));
         if !candidates.is_empty() {
             let groups = candidates.join(" or ");
-            advice.push(format!(
+            own_advice.push(format!(
                 "The reader may belong to {groups}; give each consumer its own client.id, and offsetwatch can tell."
             ));
         }
-        advice.push(format!("See {}.", incident.kind.runbook()));
-        let evidence = telling.evidence();
-        (incident.summary, incident.advice) = (summary, advice.join(" "));
+        *around = [advice, own_advice];
+        let (advice, evidence) = (telling.advice.in_full(incident, around), telling.evidence());
+        (incident.summary, incident.advice) = (summary, advice);
         evidence
+    }
+
+    fn is_past_copies(&self, found: &Finding) -> bool {
+        let first_missed = found.damage.missed().next().map(Range::from);
+        found.cause == Cause::NewPartition
+            && !found.is_unproven
+            && first_missed.is_some_and(|it| Some(it) == self.scope.copies_from)
     }
 
     /// Why it pages nobody, whatever it has cost.
@@ -199,9 +212,7 @@ impl Telling<'_> {
 
     /// "lost … and skipped … on orders/3", if any damage is done.
     fn losses(&self) -> Option<String> {
-        let Incident { damage, record_times: times, remedies, kind, .. } = self.incident;
-        let is_whole =
-            remedies.iter().any(|it| Some(it) == damage.skipped.map(|range| Remedy::Replay { range }).as_ref());
+        let Incident { damage, record_times: times, deleted_since, kind, .. } = self.incident;
         let effects = [
             damage
                 .deleted
@@ -211,7 +222,7 @@ impl Telling<'_> {
                 format!(
                     "skipped {}{}",
                     self.offsets(it, times.skipped),
-                    if is_whole { " still in the log" } else { "" }
+                    if deleted_since.is_none() { STILL_IN_LOG } else { "" }
                 )
             }),
             damage.replayed.map(|it| format!("is being sent {} again", self.offsets(it, times.replayed))),

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::damage::Range;
+
 /// Where two facts cover the same offset, the later variant holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +79,17 @@ impl Ranges {
             }
         }
         self.0.drain(..self.0.len().saturating_sub(Self::MAX));
+    }
+
+    /// The same, but it never makes the account begin sooner or end later.
+    pub fn mark_within(&mut self, range: Range, status: Status) {
+        if let Some((from, to)) = self.extent() {
+            self.mark(range.from().max(from), range.to().min(to), status);
+        }
+    }
+
+    pub fn with_status(&self, status: Status) -> impl Iterator<Item = Range> {
+        self.0.iter().filter(move |span| span.status == status).filter_map(|span| Range::new(span.from, span.to))
     }
 
     /// Forgets all from `offset` on.

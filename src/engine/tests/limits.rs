@@ -61,6 +61,8 @@ fn a_flood_of_groups_leaves_a_loss_open_and_is_gone_with_its_history() {
         (State::Open, damage([100..400, 400..1000, 0..0, 0..0]))
     );
 
+    let accepted = Recovery::accepting(world.incident(), "test data".into(), world.now.wall());
+    world.step(Input::Recovered(vec![accepted.into()]));
     [25 * 3600, 1, 14 * 86_400].into_iter().for_each(|seconds| world.wait(seconds));
     assert_eq!((world.all_positions(), world.incident().state), (vec![], State::Resolved));
 }

@@ -27,7 +27,7 @@ fn it_opens_at_the_refusal_and_the_damage_follows() {
 }
 
 #[test]
-fn a_loss_stays_open_for_an_hour_and_later_deletions_do_not_change_it() {
+fn a_loss_stays_open_and_later_deletions_do_not_change_it() {
     let (mut world, mut app) = overtaken();
     world.reset(&mut app, Latest);
     world.log = 900..1100;
@@ -35,10 +35,10 @@ fn a_loss_stays_open_for_an_hour_and_later_deletions_do_not_change_it() {
     world.leave(&app);
     world.wait(3599);
     assert_eq!(world.incident().state, State::Open);
-    world.wait(1);
+    world.wait(86_400);
     assert_eq!(
         (world.incident().state, world.incident().damage),
-        (State::Resolved, damage([100..400, 400..1000, 0..0, 0..0]))
+        (State::Open, damage([100..400, 400..1000, 0..0, 0..0]))
     );
 }
 

@@ -59,6 +59,10 @@ impl Sieve {
                 return self.draft.write(&[record]);
             }
         }
+        // The snapshot that begins each later file has them all.
+        if matches!(record, Record::Recovery { .. }) {
+            return Ok(());
+        }
         self.held.add(record);
         Ok(())
     }

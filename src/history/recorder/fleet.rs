@@ -45,7 +45,11 @@ impl State {
             let mut records =
                 Record::checkpoints(self.stamp(), &self.instance, Occasion::Snapshot, &self.tracker.all());
             records.extend(self.incidents.incident_records());
+            records.extend(self.recovery_records());
             self.publish(records);
+        } else if self.journal_of_hub.as_ref().is_some_and(Outlet::take_wish_for_snapshot) {
+            let records = self.recovery_records();
+            self.publish_recoveries(records);
         }
     }
 

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reqwest::{Client, StatusCode, Url};
-use serde::Deserialize;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
 use super::Reach;
 use crate::config::Token;
-use crate::engine::Incident;
+use crate::engine::{Incident, Recovery};
 use crate::history::Error;
 use crate::history::lines::{self, Skipped, Visit};
 use crate::history::record::{Occasion, PositionAt, Record, Watch};
@@ -36,9 +37,12 @@ struct Positions {
 }
 
 #[derive(Deserialize)]
-struct Incidents {
-    incidents: Vec<Arc<Incident>>,
+pub struct Incidents {
+    pub incidents: Vec<Arc<Incident>>,
 }
+
+/// With the status, if there was a reply.
+type Refusal = (Option<StatusCode>, Error);
 
 impl Api {
     pub fn new(base: Url, token: Option<Token>) -> Result<Self, Error> {
@@ -72,6 +76,24 @@ impl Api {
         Ok(())
     }
 
+    pub fn recoveries(&self) -> Result<Vec<Arc<Recovery>>, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            recoveries: Vec<Arc<Recovery>>,
+        }
+        match self.send(Client::get, self.route("recoveries"), Vec::new()) {
+            // Release 0.1.0 keeps none.
+            Err((Some(StatusCode::NOT_FOUND), _)) => Ok(Vec::new()),
+            reply => Ok(self.parse::<Reply>("recoveries", &reply.map_err(|(_, error)| error)?)?.recoveries),
+        }
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, name: &str, body: &impl Serialize) -> Result<T, Refusal> {
+        let post = |client: &Client, url| client.post(url).header(CONTENT_TYPE, "application/json");
+        let reply = self.send(post, self.route(name), serde_json::to_vec(body).unwrap_or_default())?;
+        self.parse(name, &reply).map_err(|error| (None, error))
+    }
+
     /// Keeps a path that leads to the admin address, and drops one that was copied from a `curl` of it.
     fn route(&self, name: &str) -> Url {
         let mut url = self.base.clone();
@@ -83,7 +105,11 @@ impl Api {
     }
 
     fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
-        serde_json::from_slice(&self.get(self.route(name))?).map_err(|error| {
+        self.parse(name, &self.get(self.route(name))?)
+    }
+
+    fn parse<T: DeserializeOwned>(&self, name: &str, reply: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(reply).map_err(|error| {
             Error::Http(format!(
                 "{self} is not offsetwatch, or is a newer one: /api/v1/{name}: {:.200}",
                 error.to_string()
@@ -92,19 +118,15 @@ impl Api {
     }
 
     fn get(&self, url: Url) -> Result<Vec<u8>, Error> {
+        self.send(Client::get, url, Vec::new()).map_err(|(_, error)| error)
+    }
+
+    fn send(&self, method: fn(&Client, Url) -> RequestBuilder, url: Url, body: Vec<u8>) -> Result<Vec<u8>, Refusal> {
         let path = url.path().to_owned();
-        self.runtime.block_on(async {
-            let request =
-                self.token.iter().fold(self.client.get(url), |request, token| request.bearer_auth(token.reveal()));
+        let request = method(&self.client, url).body(body);
+        let request = self.token.iter().fold(request, |request, token| request.bearer_auth(token.reveal()));
+        let exchange = async {
             let mut reply = request.send().await.map_err(|error| self.unreachable(error))?;
-            match reply.status() {
-                StatusCode::OK => {}
-                StatusCode::UNAUTHORIZED => {
-                    let problem = if self.token.is_some() { "refused the token" } else { "needs a token" };
-                    return Err(Error::Http(format!("{self} {problem}; give its admin.token_file as --token-file")));
-                }
-                status => return Err(Error::Http(format!("{self} answered {status} for {path}"))),
-            }
             let mut body = Vec::new();
             while let Some(chunk) = reply.chunk().await.map_err(|error| self.unreachable(error))? {
                 if body.len() + chunk.len() > MAX_REPLY_BYTES {
@@ -112,8 +134,22 @@ impl Api {
                 }
                 body.extend_from_slice(&chunk);
             }
-            Ok(body)
-        })
+            Ok((reply.status(), body))
+        };
+        let (status, body) = self.runtime.block_on(exchange).map_err(|error| (None, error))?;
+        let problem = match status {
+            StatusCode::OK => return Ok(body),
+            StatusCode::UNAUTHORIZED => {
+                let problem = if self.token.is_some() { "refused the token" } else { "needs a token" };
+                format!("{self} {problem}; give its admin.token_file as --token-file")
+            }
+            status => {
+                let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+                let why = reply["error"].as_str().map(|why| format!(": {why:.300}")).unwrap_or_default();
+                format!("{self} answered {status} for {path}{why}")
+            }
+        };
+        Err((Some(status), Error::Http(problem)))
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {

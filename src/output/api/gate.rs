@@ -1,4 +1,4 @@
-//! Who may read the API and the page.
+//! Who may read the API and the page, and who may write.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
@@ -61,10 +61,23 @@ impl Gate {
     }
 
     pub(super) async fn check(State(gate): State<Self>, request: Request, next: Next) -> Response {
-        match gate.objection(&request) {
+        match gate.objection(&request).or_else(|| gate.objection_to_writing(&request)) {
             None => next.run(request).await,
             Some(reply) => reply,
         }
+    }
+
+    /// A browser sends the token that it was once given along with any site's request, so that proves nothing here.
+    fn objection_to_writing(&self, request: &Request) -> Option<Response> {
+        let problem = match () {
+            () if request.method().is_safe() => return None,
+            () if is_from_another_site(request.headers()) => "another site's page may not change anything here",
+            () if self.file.is_none() && self.hosts.is_on_network => {
+                "this address is not on loopback, so nothing can be changed through it until admin.token_file is set"
+            }
+            () => return None,
+        };
+        Some(refusal(StatusCode::FORBIDDEN, problem))
     }
 
     fn objection(&self, request: &Request) -> Option<Response> {
@@ -108,6 +121,16 @@ impl TokenFile {
             }
             Err(problem) => self.last_good.load_full().ok_or(problem),
         }
+    }
+}
+
+/// Browsers send `Sec-Fetch-Site` only over TLS and to loopback, and `Origin` always. Other programs send neither.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => site != "same-origin",
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, host)| Some(host) != text("host")),
+        (None, None) => false,
     }
 }
 

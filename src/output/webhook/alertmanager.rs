@@ -9,15 +9,17 @@ use reqwest::Url;
 use serde_json::{Value, json};
 
 use super::courier::Failure;
-use super::message::link;
+use super::message::{closing_words, link};
 use super::notices::{Notice, RUNBOOK};
-use crate::engine::{Incident, Severity, State};
+use crate::engine::{Incident, Outcome, Severity, State};
 use crate::model::Printable;
 use crate::report::event::Event;
 
 pub const REPEAT_EVERY: Duration = Duration::from_secs(60);
 /// An alert outlives a few failed repeats, and ends by itself if this process is gone.
 const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
+
+const ANOTHER_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 /// They name no partition, so that an event is one alert for each topic.
 type Labels = BTreeMap<&'static str, String>;
@@ -42,7 +44,15 @@ impl Alerts {
         let over = news.filter(|event| event.worst.state == State::Resolved).map(|event| event.incidents.clone());
         // An alert that arrives as resolved is shown to nobody, so one that was over at once fires for a while.
         let mut brief = by_labels(over.unwrap_or_default());
-        brief.retain(|labels, _| !open.contains_key(labels) && !self.firing.contains_key(labels));
+        // The end of an alert says how the loss was closed.
+        self.firing.iter_mut().for_each(|(labels, event)| {
+            if let Some(closed) = brief.remove(labels) {
+                *event = closed;
+            }
+        });
+        // Whoever has closed a loss needs no alert for it.
+        let is_closed = |event: &Event| matches!(event.worst.outcome, Some(Outcome::Recovered | Outcome::Accepted));
+        brief.retain(|labels, event| !open.contains_key(labels) && !is_closed(event));
         let ended = self.firing.iter().filter(|(labels, _)| !open.contains_key(labels));
         let valid_until = now.checked_add(VALID_FOR).unwrap_or(now);
         let firing = open.iter().chain(&brief).map(|(labels, event)| alert(labels, event, valid_until, page));
@@ -63,6 +73,15 @@ impl Alerts {
 fn by_labels(incidents: Vec<Arc<Incident>>) -> BTreeMap<Labels, Event> {
     let mut all: BTreeMap<Labels, Vec<Arc<Incident>>> = BTreeMap::new();
     incidents.into_iter().for_each(|incident| all.entry(labels(&incident)).or_default().push(incident));
+    // Added to the alert of a loss that nobody has closed, a new one would page nobody.
+    for (labels, incidents) in std::mem::take(&mut all) {
+        let oldest = incidents.iter().map(|incident| incident.first_seen).min().unwrap_or_default();
+        for incident in incidents {
+            let is_another = incident.first_seen.duration_since(oldest) > ANOTHER_AFTER && incident.needs_closing();
+            let began = is_another.then(|| ("began", incident.first_seen.strftime("%Y-%m-%dT%H:00Z").to_string()));
+            all.entry(labels.clone().into_iter().chain(began).collect()).or_default().push(incident);
+        }
+    }
     all.into_iter().filter_map(|(labels, incidents)| Some((labels, Event::of(incidents)?))).collect()
 }
 
@@ -88,7 +107,7 @@ fn labels(incident: &Incident) -> Labels {
 fn alert(labels: &Labels, event: &Event, ends_at: Timestamp, page: Option<&Url>) -> Value {
     let worst = &event.worst;
     let began_at = event.incidents.iter().map(|incident| incident.first_seen).fold(ends_at, Ord::min);
-    json!({
+    let mut alert = json!({
         "labels": labels,
         "annotations": {
             "summary": Printable(&event.headline()).to_string(),
@@ -99,7 +118,14 @@ fn alert(labels: &Labels, event: &Event, ends_at: Timestamp, page: Option<&Url>)
         "startsAt": began_at,
         "endsAt": ends_at,
         "generatorURL": link(page, worst).unwrap_or_default(),
-    })
+    });
+    if let Some(outcome) = worst.outcome {
+        alert["annotations"]["outcome"] = json!(outcome);
+    }
+    if let Some(words) = closing_words(worst) {
+        alert["annotations"]["description"] = json!(Printable(&format!("{} {words}", worst.summary)).to_string());
+    }
+    alert
 }
 
 fn blind_alert(notice: &Notice, ends_at: Timestamp, page: Option<&Url>) -> Value {
@@ -115,4 +141,21 @@ fn blind_alert(notice: &Notice, ends_at: Timestamp, page: Option<&Url>) -> Value
         "endsAt": ends_at,
         "generatorURL": page.map(Url::as_str).unwrap_or_default(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::tests::incident;
+
+    #[test]
+    fn a_new_loss_beside_an_unclosed_one_is_an_alert_of_its_own() {
+        let damage = serde_json::from_value(json!({"skipped": {"from": 0, "to": 9}})).unwrap();
+        let loss = |(partition, seconds)| Arc::new(Incident { damage, ..incident("", partition, 0, seconds) });
+        let alerts = by_labels([(0, 0), (1, 60), (2, 86_400)].map(loss).into());
+        let mut sizes =
+            Vec::from_iter(alerts.iter().map(|(labels, it)| (labels.contains_key("began"), it.partitions())));
+        sizes.sort_unstable();
+        assert_eq!(sizes, [(false, 2), (true, 1)]);
+    }
 }

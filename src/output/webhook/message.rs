@@ -4,7 +4,7 @@ use reqwest::Url;
 use serde_json::{Map, Value, json};
 
 use super::notices::Notice;
-use crate::engine::{Incident, Severity, State};
+use crate::engine::{Incident, Outcome, Severity, State};
 use crate::model::Printable;
 use crate::output::page::incident_query;
 use crate::report::advice::{Advice, advice_parts};
@@ -32,6 +32,9 @@ pub fn json(event: &Event, page: Option<&Url>) -> Value {
         "kind": worst.kind,
         "severity": worst.severity,
         "state": worst.state,
+        "outcome": worst.outcome,
+        "outcome_at": worst.outcome_at,
+        "outcome_reason": worst.outcome_reason,
         "instance": worst.instance,
         "cluster_id": worst.cluster_id,
         "group": worst.group,
@@ -63,9 +66,11 @@ pub fn json_notice(notice: &Notice, page: Option<&Url>) -> Value {
 /// Names stand only in `plain_text` and preformatted blocks, in which Slack reads no markup, link or mention.
 pub fn slack(event: &Event, page: Option<&Url>) -> Value {
     let worst = &event.worst;
-    let headline = format!("{}: {}", status(worst.state, worst.severity), event.headline());
+    let headline =
+        format!("{}: {}", worst.outcome.map_or(status(worst.state, worst.severity), label), event.headline());
     let lead = if event.partitions() > 1 { "The worst: " } else { "" };
     let mut blocks = vec![section(&headline), section(&format!("{lead}{}", worst.summary))];
+    blocks.extend(closing_words(worst).as_deref().map(section));
     let advice = advice_parts(&worst.advice).filter(|_| worst.state == State::Open).take(MAX_SLACK_ADVICE_PARTS);
     blocks.extend(advice.map(|part| match part {
         Advice::Command(line) if (1..MAX_SLACK_TEXT).contains(&line.len()) => {
@@ -99,6 +104,28 @@ fn status(state: State, severity: Severity) -> &'static str {
         (_, Severity::Critical) => "🔴 Critical",
         (_, Severity::Warning) => "🟠 Warning",
         (_, Severity::Info) => "🔵 Note",
+    }
+}
+
+fn label(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Recovered => "✅ Recovered",
+        Outcome::Accepted => "☑️ Accepted",
+        Outcome::Expired => "⌛ Expired, not recovered",
+        Outcome::Ended => "⚪ Ended",
+    }
+}
+
+/// How a loss was closed.
+pub fn closing_words(incident: &Incident) -> Option<String> {
+    let when = incident.outcome_at.map(|at| format!(" at {at:.0}")).unwrap_or_default();
+    match incident.outcome? {
+        Outcome::Recovered => Some(format!("All that was missed was back{when}.")),
+        Outcome::Accepted => {
+            Some(format!("It was accepted{when}: {}", incident.outcome_reason.as_deref().unwrap_or_default()))
+        }
+        Outcome::Expired => Some(format!("It expired{when}, and its records are still missing.")),
+        Outcome::Ended => None,
     }
 }
 

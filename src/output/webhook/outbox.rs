@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Incident, Severity, State};
+use crate::engine::{Incident, Outcome, Severity, State};
 use crate::model::{BlindSpot, Name, Reason};
 use crate::report::event::{Event, Likeness};
 
@@ -20,8 +20,15 @@ pub struct Outbox {
     min_severity: Severity,
     /// As many as the engine follows.
     open: HashMap<Name, Arc<Incident>>,
-    waiting: BTreeMap<Likeness, Batch>,
+    waiting: BTreeMap<Subject, Batch>,
     waiting_count: usize,
+}
+
+/// What one message is about. It never calls a loss recovered because another of its event was.
+type Subject = (Likeness, Option<Outcome>);
+
+fn subject(incident: &Incident) -> Subject {
+    (Likeness::of(incident), incident.outcome)
 }
 
 struct Batch {
@@ -45,12 +52,11 @@ impl Outbox {
             State::Resolved => self.open.remove(&incident.id),
         };
         let before = before.as_deref();
-        let headline = |i: &Incident| (Likeness::of(i), i.severity, i.damage.done().map(|(_, range)| range.is_some()));
+        let headline = |i: &Incident| (subject(i), i.severity, i.damage.done().map(|(_, range)| range.is_some()));
         let has_grown = is_news && before.is_some_and(|before| before.damage.done() != incident.damage.done());
-        let has_moved =
-            before.is_some_and(|before| Likeness::of(before) != Likeness::of(incident) && self.withdraw(before));
+        let has_moved = before.is_some_and(|before| subject(before) != subject(incident) && self.withdraw(before));
         let is_urgent = has_moved || (is_news && before.is_none_or(|before| headline(before) != headline(incident)));
-        let batch = self.waiting.get(&Likeness::of(incident));
+        let batch = self.waiting.get(&subject(incident));
         let is_waiting = batch.is_some_and(|batch| batch.incidents.contains_key(&incident.id));
         if !(is_urgent || has_grown || is_waiting) {
             return Ok(());
@@ -75,8 +81,8 @@ impl Outbox {
 
     /// The event that is due first.
     pub fn take(&mut self) -> Option<Event> {
-        let likeness = self.waiting.iter().min_by_key(|(_, batch)| batch.due_at())?.0.clone();
-        let batch = self.waiting.remove(&likeness)?;
+        let key = self.waiting.iter().min_by_key(|(_, batch)| batch.due_at())?.0.clone();
+        let batch = self.waiting.remove(&key)?;
         self.waiting_count -= batch.incidents.len();
         Event::of(batch.incidents.into_values().collect())
     }
@@ -96,7 +102,7 @@ impl Outbox {
 
     fn add(&mut self, incident: Arc<Incident>, deadline: Instant) -> &mut Batch {
         let empty = || Batch { incidents: HashMap::new(), stirred_at: None, deadline };
-        let batch = self.waiting.entry(Likeness::of(&incident)).or_insert_with(empty);
+        let batch = self.waiting.entry(subject(&incident)).or_insert_with(empty);
         batch.deadline = batch.deadline.min(deadline);
         self.waiting_count += usize::from(batch.incidents.insert(incident.id.clone(), incident).is_none());
         batch
@@ -104,12 +110,12 @@ impl Outbox {
 
     /// Returns whether it was waiting.
     fn withdraw(&mut self, incident: &Incident) -> bool {
-        let likeness = Likeness::of(incident);
-        let Some(batch) = self.waiting.get_mut(&likeness) else { return false };
+        let key = subject(incident);
+        let Some(batch) = self.waiting.get_mut(&key) else { return false };
         let was_waiting = batch.incidents.remove(&incident.id).is_some();
         self.waiting_count -= usize::from(was_waiting);
         if batch.incidents.is_empty() {
-            self.waiting.remove(&likeness);
+            self.waiting.remove(&key);
         }
         was_waiting
     }

@@ -11,8 +11,15 @@ use crate::recovery::retention::{self, Retention};
 use crate::recovery::tell;
 use crate::report::words::roughly;
 
+pub struct Outlook {
+    /// That of the first record.
+    pub age: Option<Duration>,
+    pub of_originals: String,
+    pub of_copies: Option<String>,
+}
+
 impl Replay {
-    pub(super) async fn tell_outlook(&mut self, log: Bounds) -> Result<(), Error> {
+    pub(super) async fn look_ahead(&mut self, log: Bounds) -> Result<(), Error> {
         // This also shows, before anything is written, whether we may read the topic.
         let fetched = self.reader.fetch_one_batch(self.left.start).await?;
         let first = fetched.batches.first().map(|batch| batch.header.max_timestamp);
@@ -24,19 +31,23 @@ impl Replay {
         let fate = config
             .as_ref()
             .map_or_else(|error| format!("For how long is unknown ({error})."), |config| fate(config, age));
-        tell(&format!("Offsets {} to {} are in the log. {fate}", self.left.start, self.left.end));
+        self.say(&format!("Offsets {} to {} are in the log. {fate}", self.left.start, self.left.end));
         if log.last_stable < self.left.end {
             tell(&format!(
-                "A transaction is open at offset {}; nothing from there on can be read until it ends.",
-                log.last_stable
+                "A transaction is open at offset {}{}; nothing from there on can be read until it ends.",
+                log.last_stable,
+                if self.is_part { format!(" of {}", self.source) } else { String::new() }
             ));
         }
+        let mut outlook = Outlook { age, of_originals: fate, of_copies: None };
         if let Some(topic) = self.target.as_ref().map(|target| target.partition.topic.clone()) {
             // Copies are dated at their delivery, so without the ACL for this only the forecast is lost.
             let config = self.config(&topic).await.unwrap_or_default();
-            tell(&format!("The copies are dated at their delivery.{}", fate_of_copies(&topic, &config)));
+            let fate = format!("The copies are dated at their delivery.{}", fate_of_copies(&topic, &config));
+            self.say(outlook.of_copies.insert(fate));
             self.target.iter_mut().for_each(|target| target.retention = Retention::of(&config));
         }
+        self.outlook = Some(outlook);
         Ok(())
     }
 

@@ -2,10 +2,12 @@
 
 use super::{Error, bounds};
 use crate::client::{Client, TopicPartition};
+use crate::model::TopicId;
 use crate::recovery::retention::Retention;
 
 pub struct Target {
     pub partition: TopicPartition,
+    pub topic_id: Option<TopicId>,
     /// Unknown without the ACL to read its settings.
     pub retention: Option<Retention>,
     /// No copy lies below this offset. `None` while there is no copy.
@@ -15,7 +17,7 @@ pub struct Target {
 impl Target {
     /// Says why copies may be gone before they are read, if they may. This run has added `stored_bytes`.
     pub async fn doubt(&self, client: &Client, stored_bytes: u64) -> Result<Option<String>, Error> {
-        let Self { partition, retention, copies_from: Some(from) } = self else { return Ok(None) };
+        let Self { partition, retention, copies_from: Some(from), .. } = self else { return Ok(None) };
         let log = bounds(client, partition).await?;
         Ok(match retention.and_then(|retention| retention.beyond_bytes) {
             _ if log.high_watermark <= *from => {

@@ -1,26 +1,23 @@
 //! The loop that moves records. It holds one Fetch reply and one batch at a time.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use tokio_util::sync::CancellationToken;
 
 use super::bookmark::Progress;
 use super::sink::Sink;
-use super::{Error, Replay, bounds};
+use super::{Error, Job, Replay, bounds, without};
 use crate::client::{Batch, Record};
+use crate::engine::Range;
 use crate::model::OWN_CLIENT_ID;
-use crate::recovery::tell;
-use crate::report::words::count;
 
 /// Half of what a topic takes by default.
 const MAX_PENDING_BYTES: usize = 512 << 10;
 /// After twenty, a reader asks for a single batch. The rest leave time for others who share its quota.
 const MAX_THROTTLED_IN_A_ROW: u32 = 40;
-const REPORT_EVERY: Duration = Duration::from_secs(2);
 
-pub struct Transfer {
+pub struct Transfer<'a, 'b> {
     /// Its `left` begins after the last record that is known to be delivered.
     pub replay: Replay,
     pub records: u64,
@@ -29,26 +26,19 @@ pub struct Transfer {
     target_end: Option<i64>,
     pending: Vec<Record>,
     pending_bytes: usize,
-    first_offset: i64,
-    reported_at: Instant,
+    /// All from here to the start of `left` has been delivered by this run, and whether that was any record.
+    stretch: (i64, bool),
+    job: &'a mut Job<'b>,
 }
 
-impl Transfer {
-    pub fn new(replay: Replay, sink: Sink) -> Self {
-        let first_offset = replay.left.start;
-        Self {
-            replay,
-            records: 0,
-            sink,
-            target_end: None,
-            pending: Vec::new(),
-            pending_bytes: 0,
-            first_offset,
-            reported_at: Instant::now(),
-        }
+impl<'a, 'b> Transfer<'a, 'b> {
+    pub fn new(replay: Replay, sink: Sink, job: &'a mut Job<'b>) -> Self {
+        let stretch = (replay.left.start, false);
+        Self { replay, records: 0, sink, target_end: None, pending: Vec::new(), pending_bytes: 0, stretch, job }
     }
 
-    pub async fn run(&mut self, stop: &CancellationToken) -> Result<(), Error> {
+    pub async fn run(&mut self) -> Result<(), Error> {
+        let stop = self.job.stop;
         if let Some(target) = &self.replay.target {
             self.target_end = Some(bounds(&self.replay.client, &target.partition).await?.high_watermark);
         }
@@ -58,13 +48,14 @@ impl Transfer {
             match stop.run_until_cancelled(self.replay.reader.fetch(position)).await.ok_or_else(interrupted)? {
                 Ok(fetched) => {
                     for batch in &fetched.batches {
-                        self.take(batch, stop).await?;
+                        self.take(batch).await?;
                     }
-                    self.flush(stop).await?;
-                    self.advance(fetched.next_offset.unwrap_or(position));
+                    self.flush().await?;
+                    self.advance(fetched.next_offset.unwrap_or(position)).await?;
                 }
                 Err(error) if error.is(ResponseError::OffsetOutOfRange) => {
                     self.replay.pass_deleted(bounds(&self.replay.client, &self.replay.source).await?.log_start);
+                    self.stretch = (self.replay.left.start, false);
                     if self.replay.left.start == position {
                         return Err(Error::Other(format!("the log was cut short before offset {position}")));
                     }
@@ -81,7 +72,7 @@ impl Transfer {
                          this user, or for the client id {OWN_CLIENT_ID}"
                     )));
                 }
-                self.report();
+                self.show();
             } else if advanced_at.elapsed() > self.replay.client.settings().retry_for {
                 return Err(self.stalled().await);
             }
@@ -89,7 +80,7 @@ impl Transfer {
         Ok(())
     }
 
-    async fn take(&mut self, batch: &Batch, stop: &CancellationToken) -> Result<(), Error> {
+    async fn take(&mut self, batch: &Batch) -> Result<(), Error> {
         if batch.header.base_offset >= self.replay.left.end {
             return Ok(());
         }
@@ -98,12 +89,13 @@ impl Transfer {
         };
         for record in batch.records().map_err(unreadable)? {
             let mut record = record.map_err(unreadable)?;
-            if !self.replay.left.contains(&record.offset) {
+            let is_back = |back: &Range| (back.from()..back.to()).contains(&record.offset);
+            if !self.replay.left.contains(&record.offset) || self.replay.known.back.iter().any(is_back) {
                 continue;
             }
             self.sink.label(&mut record);
             if self.pending_bytes + record.size() > MAX_PENDING_BYTES {
-                self.flush(stop).await?;
+                self.flush().await?;
             }
             self.pending_bytes += record.size();
             self.pending.push(record);
@@ -111,17 +103,19 @@ impl Transfer {
         Ok(())
     }
 
-    async fn flush(&mut self, stop: &CancellationToken) -> Result<(), Error> {
+    async fn flush(&mut self) -> Result<(), Error> {
         while !self.pending.is_empty() {
-            stop.run_until_cancelled(self.sink.ready()).await.ok_or_else(interrupted)?;
+            self.job.stop.run_until_cancelled(self.sink.ready()).await.ok_or_else(interrupted)?;
             let delivered = self.sink.deliver(&mut self.pending).await?;
             self.records += delivered as u64;
+            self.job.meter.records += delivered as u64;
             let last = self.pending.drain(..delivered).next_back();
             if let Some(last) = last {
                 if let Some(target) = &mut self.replay.target {
                     target.copies_from = target.copies_from.or(self.target_end);
                 }
-                self.advance(last.offset + 1);
+                self.stretch.1 = true;
+                self.advance(last.offset + 1).await?;
             }
         }
         self.pending_bytes = 0;
@@ -129,24 +123,32 @@ impl Transfer {
     }
 
     /// Everything before `next` is delivered, or is no record.
-    fn advance(&mut self, next: i64) {
+    async fn advance(&mut self, next: i64) -> Result<(), Error> {
         let left = &mut self.replay.left;
-        left.start = next.max(left.start).min(left.end);
+        let passed = left.start..next.max(left.start).min(left.end);
+        left.start = passed.end;
+        self.job.meter.offsets += Range::total(&without(&passed, &self.replay.known.back));
+        self.replay.pass_what_is_back();
         if let Some(bookmark) = &mut self.replay.bookmark {
             let copies_from = self.replay.target.as_ref().and_then(|target| target.copies_from);
-            bookmark.write(Progress { next: left.start, copies_from });
+            bookmark.write(Progress { next: self.replay.left.start, copies_from });
         }
-        self.report();
+        self.show();
+        // Parts that were back already lie in no target of this run's.
+        let (from, has_records) = self.stretch;
+        let stretch = without(&(from..passed.end), &self.replay.known.back);
+        for range in stretch.into_iter().filter(|range| !passed.is_empty() && passed.start < range.to()) {
+            self.replay.report(range, self.target_end.filter(|_| has_records), self.job).await?;
+        }
+        Ok(())
     }
 
-    fn report(&mut self) {
-        if self.reported_at.elapsed() >= REPORT_EVERY {
-            self.reported_at = Instant::now();
-            let (left, records) = (&self.replay.left, count(self.records, "record"));
-            let percent = 100.0 * (left.start - self.first_offset) as f64 / (left.end - self.first_offset) as f64;
-            let quota = if self.replay.reader.is_throttled() { " (waiting for a quota)" } else { "" };
-            tell(&format!("{:.0}%: {records}, next offset {}{quota}", percent.floor(), left.start));
-        }
+    fn show(&mut self) {
+        let Replay { left, reader, is_part, .. } = &self.replay;
+        self.job.meter.show(|| {
+            let next = if *is_part { String::new() } else { format!(", next offset {}", left.start) };
+            format!("{next}{}", if reader.is_throttled() { " (waiting for a quota)" } else { "" })
+        });
     }
 
     async fn stalled(&self) -> Error {

@@ -151,6 +151,10 @@ impl Telling<'_> {
                         "the group has never committed there",
                         "Nothing to do unless the partition was added since the group began.".to_owned(),
                     ),
+                    NewPartition if self.around.is_past_copies(found) => (
+                        "it started past the copies that a replay had put there",
+                        "Before a group first reads such a topic, set its start with replay's --set-start.".to_owned(),
+                    ),
                     NewPartition => (
                         "the partition is new to the group",
                         format!(
