@@ -24,6 +24,24 @@ tests:
       - {eval_time: 13m, alertname: OffsetwatchCritical, exp_alerts: *loss}
       - {eval_time: 15m, alertname: OffsetwatchCritical}
 
+  - name: a new loss fires although an old one is still open, and an event that spreads does not
+    interval: 1m
+    input_series:
+      - series: offsetwatch_incidents_open{instance="a:9640",consumergroup="billing",topic="orders",kind="offset_lost",severity="critical"}
+        values: 1x4 3x114 4x30
+    alert_rule_test:
+      - {eval_time: 11m, alertname: OffsetwatchAgain}
+      - {eval_time: 119m, alertname: OffsetwatchAgain}
+      - eval_time: 120m
+        alertname: OffsetwatchAgain
+        exp_alerts:
+          - exp_labels: {instance: "a:9640", consumergroup: billing, topic: orders, kind: offset_lost, severity: critical}
+            exp_annotations:
+              summary: Group "billing" has another offset_lost on topic "orders", while an earlier one is still open
+              description: "For both, run: offsetwatch incidents --url a:9640"
+              runbook_url: docs/alerts.md#offsetwatchagain
+      - {eval_time: 131m, alertname: OffsetwatchAgain}
+
   - name: an incident that was over before any scrape fires, for five minutes
     interval: 1m
     input_series:

@@ -27,6 +27,18 @@ groups:
         labels: {severity: warning}
         annotations: *incident
 
+      # A loss keeps its alert firing until it is recovered or accepted, which would hide the next of its kind.
+      - alert: OffsetwatchAgain
+        expr: |
+          offsetwatch_incidents_open{severity=~"critical|warning"} > offsetwatch_incidents_open offset 10m
+          and offsetwatch_incidents_open offset 1h > 0
+        annotations:
+          summary: >-
+            Group {{ printf "%q" $labels.consumergroup }} has another {{ $labels.kind }} on topic
+            {{ printf "%q" $labels.topic }}, while an earlier one is still open
+          description: "For both, run: offsetwatch incidents --url {{ $labels.instance }}"
+          runbook_url: docs/alerts.md#offsetwatchagain
+
       # The first two parts are for traffic that went unread, even once, and also before the first scrape of a
       # process. A port scan hides nothing. What a later attempt makes up for, as after a broker's restart, counts
       # only when it lasts, which is the third part.
