@@ -166,7 +166,7 @@ mod matrix {
         browser.click("#open .more");
         browser.await_text("#partition", &format!("{topic}/0"));
         await_texts("#event dt + dd", &["1,400", "1,200", "0", "0"]);
-        browser.await_text("#left", "Retention may begin to delete them in about 7 days");
+        browser.await_text("#left", "Retention may begin to delete skipped records in about 7 days");
         KAFKA.admin(&format!("delete-records {topic} 2 500"));
         await_texts("#recovery dd", &["0", "1,100", "1,500"]);
 

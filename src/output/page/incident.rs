@@ -50,8 +50,8 @@ pub fn view(scene: &Scene, id: &str) -> Result<View, String> {
             div.panel {
                 @if let Some(command) = for_all {
                     p {
-                        "This gets back all that can be recovered, on every partition. It prints the records; append "
-                        code { "--to-topic TOPIC" } " to copy them to a topic."
+                        "This gets back all that can be recovered, on every partition. Append "
+                        code { "--to-topic TOPIC" } " to copy the records to a topic; otherwise it only prints them."
                     }
                     (command)
                     details { summary { "For " (text(&place(incident))) " alone" } (advice) }

@@ -121,7 +121,7 @@ fn row(scene: &Scene, group: &Group, has_clusters: bool, wanted: &str) -> Markup
     let matched = group.topics.iter().find(|topic| !wanted.is_empty() && topic.to_lowercase().contains(wanted));
     // The partition that has gone unanswered longest, since one dead broker among several stops only its own.
     let read = group.positions.iter().map(|shown| &shown.position).filter(|it| it.assigned || group.assigned == 0);
-    let seen_at = read.filter_map(|position| position.bounds_seen_at).min();
+    let seen_at = read.filter(|position| position.lag.is_some()).filter_map(|position| position.bounds_seen_at).min();
     html! {
         tr {
             td.name {

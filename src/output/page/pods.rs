@@ -43,6 +43,7 @@ fn row(pod: &Instance) -> Markup {
     let earlier = Vec::from_iter(pod.blind_spots.iter().filter(|reason| !pod.blindness.contains_key(&reason[..])));
     let spots = html! {
         @for (reason, detail) in &pod.blindness { div { code { (reason) } " " (text(detail)) } }
+        @if pod.blindness.is_empty() && earlier.is_empty() { span.quiet.wide { "none" } }
         @if !earlier.is_empty() { div.quiet { "earlier: " (text(&list(earlier))) } }
     };
     html! {

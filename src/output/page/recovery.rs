@@ -47,14 +47,15 @@ fn note_log_start(incident: &mut Arc<Incident>, start: i64) {
     }
 }
 
-/// One line, for a list.
+/// One line, for a card that has the damage already.
 pub fn in_short(scene: &Scene, event: &Event) -> Markup {
     let recovery = Recovery::of(&event.incidents);
+    let has_changed = event.incidents.iter().any(|i| !i.recovered.is_empty() || i.deleted_since.is_some());
     html! {
-        @if recovery.has_missed() {
+        @if has_changed || recovery.recoverable > 0 {
             p.recovery {
                 @for (class, label, total) in parts(recovery) {
-                    @if total > 0 { span.key.(class) { b { (number(total)) } " " (label) } " " }
+                    @if total > 0 && has_changed { span.key.(class) { b { (number(total)) } " " (label) } " " }
                 }
                 @if recovery.recoverable > 0 { span.quiet { (time_left(scene, event)) } }
             }
@@ -98,14 +99,14 @@ fn time_left(scene: &Scene, event: &Event) -> String {
     let answers = Vec::from_iter(wanted.map(|wanted| scene.page.admin.coverage.expiries.of(wanted)));
     let expiries = match answers.into_iter().collect::<Option<Result<Vec<Expiry>, _>>>() {
         Some(Ok(expiries)) if !expiries.is_empty() => expiries,
-        Some(Err(problem)) => return format!("For how long is unknown: {}.", text(&problem)),
-        _ => return "For how long is not known yet; replay tells when it is run without --execute.".to_owned(),
+        Some(Err(problem)) => return format!("How long skipped records will keep is unknown: {}.", text(&problem)),
+        _ => return "How long skipped records will keep is not known yet. Without --execute, replay tells.".to_owned(),
     };
     let by_age = match expiries.iter().filter_map(|expiry| expiry.at).min() {
-        None => "Their topic has no time limit.".to_owned(),
-        Some(at) if at <= scene.now => "Retention may delete them at any moment.".to_owned(),
+        None => "The topic keeps skipped records without a time limit.".to_owned(),
+        Some(at) if at <= scene.now => "Retention may delete skipped records at any moment.".to_owned(),
         Some(at) => format!(
-            "Retention may begin to delete them in about {}, at {}.",
+            "Retention may begin to delete skipped records in about {}, at {}.",
             roughly(at.duration_since(scene.now).unsigned_abs()),
             at.strftime("%Y-%m-%d %H:%M UTC")
         ),

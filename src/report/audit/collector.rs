@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::passage::{Passage, Sample, missed};
 use super::statuses::{Statuses, flatten};
@@ -16,6 +16,8 @@ use crate::report::words::list;
 
 /// So many other groups and topics are remembered, to be named if the wanted one is not found.
 const MAX_OTHERS: usize = 1_000;
+/// Several rounds of the probe.
+const FRESH_FOR: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -52,7 +54,7 @@ pub(super) struct Account {
     pub passage: Passage,
     /// The lowest offset at which the group stood.
     lowest: Option<i64>,
-    /// It was seen to be read before it had any commit, so the group passed nothing earlier.
+    /// The group was seen to start here with no offset, so it had passed nothing earlier.
     pub is_from_beginning: bool,
     /// Each writer's last word.
     pub standing: BTreeMap<Option<Name>, Standing>,
@@ -192,7 +194,7 @@ impl Collector {
         account.first_seen = account.first_seen.into_iter().chain([stood.map_or(*at, |(at, _)| at)]).min();
         account.statuses.add(writer, rank, *at, position);
         account.partition_count = account.partition_count.max(position.partition_count.unwrap_or(0));
-        let standing = Standing { rank, is_assigned: position.assigned, is_followed: position.lag.is_some() };
+        let standing = Standing { rank, is_assigned: position.assigned, is_followed: is_followed(position, *at) };
         let known = account.standing.entry(writer.cloned()).or_insert(standing);
         *known = standing.max(*known);
     }
@@ -295,6 +297,13 @@ impl Account {
     pub fn is_assigned(&self) -> bool {
         self.standing.values().any(|standing| standing.is_assigned)
     }
+}
+
+/// Whether it would show if the group read on out of sight. The probe and polling ask for commits and bounds together.
+fn is_followed(position: &Position, at: Timestamp) -> bool {
+    let is_fresh = position.bounds_seen_at.is_some_and(|seen| at.duration_since(seen) < FRESH_FOR);
+    let has_no_more = position.high_watermark <= position.fetch_offset.max(position.log_start_offset);
+    position.lag.is_some() || (is_fresh && (position.committed_offset.is_some() || has_no_more))
 }
 
 /// How many of the offsets that are still missing lie in a loss that was accepted.

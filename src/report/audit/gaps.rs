@@ -72,16 +72,19 @@ fn unseen(entries: &[Entry]) -> (usize, Vec<Partition>) {
     (missing, unseen)
 }
 
-/// The group is at work on the topic, so it has a reader for these too, and nothing reports their commits.
+/// Nothing reports the commits of these. That matters while the group is at work on their topic, and for a period,
+/// in which it would otherwise seem to have stood still.
 fn read_elsewhere(collector: &Collector, entries: &[Entry]) -> Option<String> {
     let read = BTreeSet::from_iter(entries.iter().filter(|it| it.account.is_assigned()).map(|it| &it.partition.topic));
     let places = places(entries, |Entry { account, partition, .. }| {
         let is_known =
             collector.question.until.is_some_and(|until| account.passage.last.is_some_and(|it| until < it.at));
         let is_followed = account.standing.values().any(|standing| standing.is_assigned || standing.is_followed);
-        read.contains(&partition.topic) && !is_known && !is_followed
+        (read.contains(&partition.topic) || collector.question.since.is_some()) && !is_known && !is_followed
     })?;
-    Some(format!("The group now reads {places} out of sight, and how far it has got is not known."))
+    Some(format!(
+        "The group may have read on out of sight on {places}, where neither the probe nor polling follows its commit."
+    ))
 }
 
 fn begins_later(collector: &Collector, entries: &[Entry]) -> Option<String> {

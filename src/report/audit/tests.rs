@@ -161,6 +161,10 @@ fn partitions_that_a_sidecar_never_had_or_has_lost_sight_of_are_gaps() {
         partitions[2].ranges.is_empty() && gaps[0].detail.contains("orders/2") && gaps[1].detail.contains("orders/1")
     );
 
+    // A group that has gone around the proxy only seems to stand still.
+    let gone = [checkpoint("a", PAST, [Position { partition: 0, partition_count: None, ..lost.clone() }])];
+    assert_eq!(told(Origin::Process, [Some(10), None], &gone), "!read_elsewhere");
+
     let vast = [checkpoint(
         "a",
         PAST,
