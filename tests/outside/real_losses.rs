@@ -18,7 +18,8 @@ use crate::support::{ensure, eventually, unique};
 
 const JAVA: &str = "java protocol=classic heartbeat.interval.ms=500";
 const JAVA_KIP_848: &str = "java protocol=consumer";
-const LIBRDKAFKA: &str = "librdkafka heartbeat.interval.ms=500 reconnect.backoff.max.ms=500";
+/// Its session outlasts a slow restart. Otherwise it would give up its position, and start again from its commit.
+const LIBRDKAFKA: &str = "librdkafka heartbeat.interval.ms=500 reconnect.backoff.max.ms=500 session.timeout.ms=290000";
 
 /// The one member of a group, behind a proxy of its own, as with a sidecar.
 struct Member {

@@ -13,7 +13,7 @@ use crate::support::offsetwatch::command;
 use crate::support::outcome::Outcome;
 use crate::support::process::Process;
 use crate::support::raw::{Raw, text};
-use crate::support::{free_address, unique};
+use crate::support::{PATIENCE, free_address, unique};
 
 /// In a folder of its own, which also takes the undo plans.
 pub struct Plan(TempDir);
@@ -80,7 +80,9 @@ fn a_plan_is_shown_then_committed_and_can_be_undone() {
 
 /// What Kafka's own tool prints, on stderr and stdout, as it would be pasted.
 fn groups_tool(kafka: &Kafka, tool: &str, arguments: &str) -> String {
-    let tool = format!("{tool} consumer.group.ConsumerGroupCommand --bootstrap-server {}", kafka.bootstrap());
+    // By itself it gives up after five seconds, and still exits with 0.
+    let (server, timeout) = (kafka.bootstrap(), PATIENCE.as_millis());
+    let tool = format!("{tool} consumer.group.ConsumerGroupCommand --bootstrap-server {server} --timeout {timeout}");
     let printed = Outcome::awaiting(Process::lab(&format!("{tool} {arguments}"))).expect(0, &[]);
     format!("{}\n{}", printed.stderr, printed.stdout)
 }
