@@ -7,6 +7,7 @@
 //!
 //! Its clock is the journal's, so the past is judged as it was when it happened. It does no I/O.
 
+mod clocks;
 mod driver;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -18,13 +19,14 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clocks::Clocks;
 pub use driver::{Message, drive};
 use jiff::{SignedDuration, Timestamp};
 pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
 
-use crate::engine::{self, Engine, Event, Input};
+use crate::engine::{self, Engine, Event, Incident, Input};
 use crate::history::{MAX_POSITIONS, Names};
 use crate::journal::{Content, Entry};
 use crate::model::Time;
@@ -38,6 +40,8 @@ const LONG_STEP: SignedDuration = SignedDuration::from_secs(30);
 const LONG_WAIT: Duration = Duration::from_secs(2);
 /// A sidecar writes a record at most this long after what it tells of.
 const WRITTEN_WITHIN: Duration = Duration::from_secs(1);
+/// A remembered position counts as older than the journal only by more than clocks differ.
+pub const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -50,6 +54,7 @@ pub struct Hub {
     engine: Engine,
     roster: Roster,
     names: Names,
+    clocks: Clocks,
     now: Timestamp,
     ticked_at: Timestamp,
     stirred_at: Timestamp,
@@ -72,6 +77,7 @@ impl Hub {
             engine,
             roster: Roster::default(),
             names: Names::default(),
+            clocks: Clocks::default(),
             now,
             ticked_at,
             stirred_at,
@@ -97,6 +103,7 @@ impl Hub {
             self.now += SignedDuration::from_micros(1);
         }
         let at = written_at.unwrap_or(self.now).checked_sub(waited).ok().filter(|_| !is_in_order).unwrap_or(self.now);
+        let at = if written_at.is_some() { self.clocks.place(sidecar.boot, own_time, at, self.now) } else { at };
         let to_own_clock = |time: Timestamp| match own_time.duration_since(time) {
             age if is_in_order && age.unsigned_abs() < WRITTEN_WITHIN => at,
             age => at.checked_sub(age.max(SignedDuration::ZERO)).unwrap_or(at),
@@ -121,6 +128,11 @@ impl Hub {
             Content::Coverage(_) | Content::Recovery(_) => {}
         }
         true
+    }
+
+    /// They are timed by the present, although the hub's clock has yet to go through the journal's past.
+    pub fn remember_incidents(&mut self, incidents: Vec<Incident>, present: Timestamp) {
+        self.events.extend(self.engine.step(present.into(), Input::Remembered { positions: Vec::new(), incidents }));
     }
 
     /// The clock never goes back.

@@ -13,6 +13,7 @@
 
 mod deployment;
 mod episodes;
+mod fleet;
 mod group;
 mod judge;
 mod kafka;
@@ -29,6 +30,7 @@ use group::Group;
 use world::World;
 
 const QUICK_SEEDS: Range<u64> = 0..300;
+const MAX_SEEDS_LISTED: usize = 200;
 /// A change to the model gives a seed another story.
 const SEEDS_THAT_ONCE_FAILED: &[u64] = &[
     1_001_988, 1_004_291, 1_009_776, 306, 415, 507, 776, 1019, 1108, 1209, 1503, 1632, 1864, 1998, 2240, 2455, 2801,
@@ -64,7 +66,7 @@ fn tally(seeds: impl Iterator<Item = u64>) -> usize {
     for (kind, mut stories) in kinds {
         stories.sort();
         let ((lines, seed, detail), next) =
-            (&stories[0], Vec::from_iter(stories.iter().skip(1).take(3).map(|it| it.1)));
+            (&stories[0], Vec::from_iter(stories.iter().skip(1).take(MAX_SEEDS_LISTED).map(|it| it.1)));
         println!("{:5} {kind}: seed {seed} ({lines} lines; then {next:?}): {detail}", stories.len());
     }
     failed

@@ -7,6 +7,7 @@
 mod advice;
 mod closing;
 mod findings;
+mod identity;
 mod record_times;
 mod reports;
 mod words;

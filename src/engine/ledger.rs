@@ -23,7 +23,9 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use account::{Account, Attribution, Fact, Failure, Fetches, MAX_FACTS, Members, Report, Retries, Source};
+pub use account::{
+    Account, Attribution, Fact, Failure, Fetches, MAX_FACTS, Members, Recalled, Report, Retries, Source,
+};
 pub use entry::{Entry, Fetch, Who};
 pub use group::Group;
 pub use key::{Key, Partition, Reader};
@@ -199,7 +201,7 @@ impl Ledger {
     /// Adds the facts of an account that was filed under another key, or in another ledger.
     pub fn join(&mut self, key: &Key, other: Account, now: Time) {
         self.enter(key, &Who::default(), now, |Entry { account, .. }| {
-            other.settled.iter().for_each(|span| account.settled.mark(span.from, span.to, span.status));
+            account.settled.extend(&other.settled);
             account.runs.extend(other.runs);
             account.runs.sort_by_key(|run| run.began_at);
             other.reports.into_iter().for_each(|report| account.report(report));

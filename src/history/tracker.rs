@@ -45,7 +45,7 @@ impl Tracker {
         self.set(&key?, &new?)
     }
 
-    /// Those whose commit has gone back, and the other news.
+    /// Those whose commit has gone back or whose holes have changed, and the other news.
     pub fn take_news(&mut self) -> [Positions; 2] {
         self.news.retain(|key| !self.gone_back.contains(key));
         [&mut self.gone_back, &mut self.news].map(|keys| {
@@ -106,7 +106,8 @@ impl Tracker {
             return None;
         };
         let undone = (new.committed_offset < entry.position.committed_offset).then(|| entry.take(&mut self.recent));
-        self.gone_back.extend(undone.as_ref().map(|_| key.clone()));
+        let holes = |it: &Position| (it.topic_id, Vec::from_iter(it.ranges.holes().copied()));
+        self.gone_back.extend((undone.is_some() || holes(&entry.position) != holes(new)).then(|| key.clone()));
         let old = std::mem::replace(&mut entry.position, new.clone());
         entry.has_changed = entry.has_changed || without_times(&old) != without_times(new);
         // A reader can come, commit and go between two reports.

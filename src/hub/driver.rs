@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
-use super::{Hub, Settings};
+use super::{CLOCK_MARGIN, Hub, Settings};
 use crate::client::Batch;
 use crate::coverage::{Lapse, Stage};
 use crate::engine::{Answers, Input, Position};
@@ -23,8 +23,6 @@ const MAX_ROWS_A_TICK: usize = 3_000;
 const SLOW_START: Duration = Duration::from_secs(10);
 /// Of the journal's past, `export --at` gets a commit from every such period.
 const PAST_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
-/// A remembered position counts as older than the journal only by more than clocks differ.
-const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 const JOURNAL_RECORDS: &str = "offsetwatch_journal_records_total";
 const JOURNAL_DELAY: &str = "offsetwatch_journal_delay_seconds";
 
@@ -74,8 +72,7 @@ pub fn drive(
         lapses: HashMap::new(),
     };
     outputs.history.take_recoveries().into_iter().for_each(|input| driver.hub.step(input));
-    driver.hub.events =
-        driver.hub.engine.step(Clock::wall().into(), Input::Remembered { positions: Vec::new(), incidents });
+    driver.hub.remember_incidents(incidents, Clock::wall());
     driver.publish();
     if !has_journal {
         driver.start();

@@ -62,6 +62,9 @@ pub fn play(group: &mut Group, world: &mut World) {
     work(group, world);
     for _ in 0..world.pick(&[1, 2, 3, 4, 6, 9, 14]) {
         world.pick(&episodes)(group, world);
+        if world.deployment.fleet.as_mut().is_some_and(|fleet| fleet.may_restart_hub(world.now)) {
+            world.say("the hub restarts");
+        }
         if group.readers.is_empty() && world.rng.bool() {
             group.join(true, world);
         }

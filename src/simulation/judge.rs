@@ -41,6 +41,16 @@ impl Judge {
         let claims = Vec::from_iter(claims(&incident).filter(|_| incident.kind != Kind::LogTruncated));
         if before.is_none_or(|it| it.severity == Severity::Info) {
             self.count("alarms");
+            let is_twin = |it: &Arc<Incident>| {
+                (it.kind, it.partition, it.state) == (incident.kind, incident.partition, State::Open)
+                    && it.id != incident.id
+                    && it.topic_id == incident.topic_id
+                    && it.severity > Severity::Info
+                    && self::claims(it).any(|(offset, _)| claims.iter().any(|(own, _)| *own == offset))
+            };
+            if self.incidents.values().any(is_twin) {
+                self.note(format!("told twice, {name}"), format!("p{}", incident.partition));
+            }
             let mut at_risk = incident.damage.at_risk.into_iter().flat_map(|range| range.from()..range.to());
             let is_long_done = |it: &Fate| {
                 it.committed_at.is_some_and(|at| at < known_by) && !it.is_commit_undone && it.unwatched.is_none()

@@ -98,19 +98,12 @@ impl Proxy {
         self.write_changes(now, Occasion::Exit);
     }
 
-    /// The folder's positions pass through their stored form.
     fn resume(&mut self, now: Time) {
         let stored = Vec::from_iter(self.folder.positions.values().cloned());
         if stored.is_empty() && self.folder.incidents.is_empty() {
             return;
         }
-        let mut line = Vec::new();
-        self.checkpoint(now, Occasion::Snapshot, stored).write_with_runs(&mut line).unwrap();
-        let Ok(Some(Record::Checkpoint(read))) = Record::parse(str::from_utf8(&line).unwrap()) else {
-            panic!("a checkpoint cannot be read back")
-        };
-        let wanted = read.positions.iter().filter(|it| it.committed_offset.is_some() || !it.runs.is_empty());
-        let positions = Vec::from_iter(wanted.map(|it| Position { assigned: false, ..Position::clone(it) }));
+        let positions = as_stored(stored);
         positions.iter().for_each(|position| self.tracker.remember(Arc::new(position.clone())));
         let incidents = self.folder.incidents.values().map(|incident| Incident::clone(incident)).collect();
         self.step(now, Input::remembered(positions, incidents));
@@ -157,4 +150,15 @@ impl Proxy {
         let (at, instance) = (now.shifted(self.clock_error).wall(), self.settings.instance.clone());
         Record::Checkpoint(Checkpoint { at, instance, reason, positions })
     }
+}
+
+/// What the next process gets of these positions from a state folder.
+pub fn as_stored(positions: Vec<Arc<Position>>) -> Vec<Position> {
+    let (at, instance, reason, mut line) = (Default::default(), Name::default(), Occasion::Snapshot, Vec::new());
+    Record::Checkpoint(Checkpoint { at, instance, reason, positions }).write_with_runs(&mut line).unwrap();
+    let Ok(Some(Record::Checkpoint(read))) = Record::parse(str::from_utf8(&line).unwrap()) else {
+        panic!("a checkpoint cannot be read back")
+    };
+    let wanted = read.positions.iter().filter(|it| it.committed_offset.is_some() || !it.runs.is_empty());
+    wanted.map(|it| Position { assigned: false, ..Position::clone(it) }).collect()
 }

@@ -49,6 +49,8 @@ pub struct Cursor {
     leader_epoch: Option<i32>,
     /// Where its connection's last fetch ended.
     continues_at: Option<i64>,
+    /// Where it was when its proxy went down, until it has fetched again.
+    cut_off_at: Option<i64>,
     has_started: bool,
     /// Offsets with their leader epochs.
     buffer: VecDeque<(i64, i32)>,
@@ -83,7 +85,7 @@ impl Reader {
     pub fn connect(&mut self, world: &mut World) {
         self.coordinator = world.connect(self.number, world.kafka.coordinator_epoch);
         self.fetcher = world.connect(self.number, 0);
-        self.cursors.values_mut().for_each(|cursor| cursor.continues_at = None);
+        self.cursors.values_mut().for_each(|it| (it.continues_at, it.cut_off_at) = (None, it.fetch_offset));
         self.greet(world);
     }
 
@@ -232,6 +234,8 @@ impl Reader {
         let (is_served, until) = (answer.error.is_ok(), answer.records.as_ref().map_or(offset, |it| it.next_offset));
         let sent = Vec::from_iter((offset..until).map(|offset| (offset, log.records[offset as usize].0)));
         let (truth, now) = (&mut world.truth[partition], world.now);
+        // A seek forward now looks just like having read around the proxy while that was down.
+        truth.hide(cursor.cut_off_at.unwrap_or(offset)..offset, "proxy down");
         if !is_served {
             truth.harms.insert(Harm::OutOfRange);
             if self.reset_to.is_some() {
@@ -252,7 +256,7 @@ impl Reader {
         (cursor.fetch_offset, cursor.continues_at, cursor.has_started) =
             (Some(until), is_served.then_some(until), is_served);
         cursor.fetched_epoch = sent.last().map(|record| record.1).or(cursor.fetched_epoch);
-        cursor.has_committed &= is_served;
+        (cursor.has_committed, cursor.cut_off_at) = (cursor.has_committed && is_served, None);
         cursor.buffer.extend(sent);
         let wanted = vec![row(partition, Wanted { offset, continues })];
         self.show(&self.fetcher, Observation::FetchRequested { read_committed: false, wanted }, world);

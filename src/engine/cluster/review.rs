@@ -182,7 +182,10 @@ impl Cluster {
         let is_exported = |run: &&Run| {
             let is_recent = run.end.as_ref().is_none_or(|end| now.since(end.at) < PUBLISH_ENDED_FOR)
                 || Some(run.id) == reader.map(|it| it.id);
-            self.settings.exports_runs && key.reader.group().is_some() && run.sidecar.is_none() && is_recent
+            // With no offset stored, only its last run tells the next hub how far the group had got.
+            let is_kept_by_hub = books.stored.is_none() && Some(run.id) == reader.map(|it| it.id);
+            let is_wanted = if self.settings.is_hub { is_kept_by_hub } else { self.settings.exports_runs && is_recent };
+            is_wanted && key.reader.group().is_some()
         };
         let mut runs = Vec::from_iter(account.runs.iter().filter(is_exported).cloned());
         runs.iter_mut().for_each(|run| run.retime(|time| time.shifted(jump)));

@@ -1,14 +1,15 @@
 //! The facts that do not come from traffic: the probe's and polling's answers, the journal and the state folder.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Cluster, Context};
 use crate::conversation::{Listed, ListedAs};
 use crate::engine::detect::AT_ONCE;
 use crate::engine::inquiry::{Answers, Assigned};
 use crate::engine::ledger::{
-    Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Report, Run, Sidecar, Sight, Source, Stage,
-    Who,
+    Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Recalled, Report, Run, Sidecar, Sight,
+    Source, Stage, Status, Who,
 };
 use crate::engine::position::Position;
 use crate::model::{Committed, Name, Row, Time, Topic, TopicRef};
@@ -218,12 +219,19 @@ impl Cluster {
         self.ledger.enter(&key, &who, now, |entry| {
             run.iter().for_each(|run| entry.note_member_of(run));
             let account = &mut *entry.account;
-            // Runs that a journal has brought back must not be judged against what they came to.
-            if account.runs.iter().all(|run| run.sidecar.is_none()) {
-                position.ranges.iter().for_each(|span| account.settled.mark(span.from, span.to, span.status));
+            let mut ranges = position.ranges;
+            // Where the offset has moved since the last reader, the next one may yet show that nobody came between.
+            let read_to = run.as_ref().map(|run| run.committed().unwrap_or(run.from));
+            let tail =
+                ranges.iter().next_back().filter(|it| it.status == Status::Unwatched && read_to == Some(it.from));
+            tail.map(|tail| tail.from).into_iter().for_each(|from| ranges.cut(from));
+            let is_in_journal = account.runs.iter().any(|run| run.sidecar.is_some());
+            match is_in_journal {
+                true => account.recalled = Some(Box::new(Recalled { at, topic: topic.tag(), ranges })),
+                false => account.settled.extend(&ranges),
             }
             account.client_id = position.client_id.clone();
-            if let Some(mut run) = run {
+            if let Some(mut run) = run.filter(|_| !is_in_journal) {
                 run.end.get_or_insert_with(|| Box::new(End { at, how: Ending::CutOff }));
                 // It may have read on, or sought back, after the last checkpoint.
                 if run.can_resume() {
@@ -233,11 +241,16 @@ impl Cluster {
                 account.runs.insert(0, run);
                 account.take_back_uncommitted();
             }
-            if commit.is_some() && account.runs.first().and_then(|run| run.committed()) != position.committed_offset {
-                account.report(Report { commit, at: committed_at, topic: topic.tag(), source, ..Report::default() });
+            let report = Report { commit, at: committed_at, topic: topic.tag(), source, ..Report::default() };
+            let (since, stored) = account.stored().unwrap_or_default();
+            if report.commit.is_none() && stored.is_some() && !is_in_journal {
+                account.report(Report { at: at.max(since + Duration::from_millis(1)), ..report });
+            } else if report.commit.is_some() && account.runs.first().and_then(Run::committed) != report.offset() {
+                account.report(report);
             }
             account.active_at = if account.runs.len() > 1 { now } else { at };
         });
+        self.ledger.account_mut(&key).filter(|it| it.active_at < now).into_iter().for_each(|it| it.changed_at = at);
         self.ledger.note_partitions(&key, position.partition_count.unwrap_or(0));
     }
 

@@ -2,7 +2,7 @@
 //! each offset. [`walk`](super::walk) posts the facts here one by one.
 
 use crate::engine::damage::{Damage, Range};
-use crate::engine::ledger::{Commit, Ranges, Run, Stage, Status, TopicTag};
+use crate::engine::ledger::{Commit, Origin, Ranges, Run, Stage, Status, TopicTag};
 use crate::model::Time;
 
 #[derive(Default)]
@@ -30,6 +30,11 @@ pub struct Books<'a> {
 impl<'a> Books<'a> {
     pub fn new(settled: &Ranges) -> Self {
         Self { ranges: settled.clone(), passed: settled.passed().map(|to| (0, to)), ..Self::default() }
+    }
+
+    pub fn recall(&mut self, ranges: &Ranges) {
+        self.ranges.extend(ranges);
+        self.passed = self.passed.zip(ranges.passed()).map(|((low, high), to)| (low, high.max(to))).or(self.passed);
     }
 
     pub fn stored_offset(&self) -> Option<i64> {
@@ -84,6 +89,7 @@ impl<'a> Books<'a> {
         // What lay in the log before the group's first start was never owed to it.
         self.passed.get_or_insert((run.from, self.end.unwrap_or(run.from).min(run.from)));
         self.end.get_or_insert(run.from);
+        self.begin_at(run.from);
     }
 
     /// The reader has committed `offset`. Markers that follow it need no commit of their own.
@@ -98,6 +104,11 @@ impl<'a> Books<'a> {
     pub fn pass(&mut self, offset: i64) {
         self.end = Some(offset);
         self.passed = Some(self.passed.map_or((0, offset), |(low, high)| (low, high.max(offset))));
+        self.begin_at(offset);
+    }
+
+    /// The ranges start where the group was first seen, whatever comes to be known of that offset.
+    fn begin_at(&mut self, offset: i64) {
         if self.ranges.is_empty() {
             self.ranges.mark(offset, offset.saturating_add(1), Status::Unwatched);
         }
@@ -126,7 +137,7 @@ impl<'a> Books<'a> {
 
     /// Makes the ranges touch, and reach the commit. What nothing has explained is `unwatched`.
     pub fn close(&mut self, does_commit: bool, log_start: Option<i64>) {
-        let reader = self.reader;
+        let reader = self.reader.filter(|run| matches!(run.origin, Origin::Position(_)));
         // A reader that goes straight on after a refusal or a seek has had what it was sent before.
         self.consume(if does_commit { reader.map_or(0, |run| run.from) } else { i64::MAX });
         let known = self.ranges.iter().rfind(|span| span.status != Status::Unwatched).map(|span| span.to);

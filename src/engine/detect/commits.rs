@@ -9,6 +9,10 @@ use crate::engine::ledger::{Ending, Origin, Run, Sight, Stage};
 
 impl<'a> Walk<'a> {
     pub(super) fn post_commit(&mut self, run: &'a Run) {
+        // A commit that a later one has replaced still shows what was read.
+        if let Some(commit) = run.commit.as_ref().filter(|commit| commit.at < self.books.stored_at) {
+            self.books.consume(commit.offset);
+        }
         if let Some(commit) = run.commit.as_ref().filter(|commit| commit.at >= self.books.stored_at) {
             let (offset, is_seen) = (commit.offset, run.stage == Stage::Served && run.sight == Sight::Whole);
             if self.is_moved_unseen && run.origin == Origin::Unseen {
@@ -22,7 +26,7 @@ impl<'a> Walk<'a> {
                 _ => None,
             };
             // After a truncation, a commit from before it may still be on its way.
-            let is_cut = run.epoch_end.is_some() && offset > run.sent;
+            let is_cut = run.epoch_end.is_some() && offset > run.sent && run.sight == Sight::Whole;
             self.books.commit(wrong.map_or(if is_cut { run.sent } else { offset }, |(_, reached)| reached));
             (self.books.stored, self.books.stored_at) = (Some(commit.clone()), commit.at);
             (self.is_moved_unseen, self.may_have_strangers) = (false, false);

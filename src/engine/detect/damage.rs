@@ -106,7 +106,7 @@ impl<'a> Walk<'a> {
             Cause::BeyondLogEnd => went_on_at.and(log_end),
             _ => None,
         };
-        cut_at.into_iter().for_each(|end| self.books.cut(end));
+        cut_at.into_iter().for_each(|end| self.cut(end));
         let from = reached.map(|reached| reached.min(cut_at.unwrap_or(reached)));
         let damage =
             from.zip(log_start).map(|(from, log_start)| self.books.damage(from, went_on_at, log_start, log_end));
@@ -151,6 +151,7 @@ impl<'a> Walk<'a> {
             // A truncation.
             _ if run.epoch_end.as_ref().is_some_and(|cut| Some(cut.end) < expected) => self.cause_of_cut(start)?,
             // The same again, or an offset that is missing or older.
+            Some(cause @ (Missing | Regressed)) if is_refused => cause,
             Some(cause @ (EpochEndedEarly | Missing | Regressed)) => has_started.then_some(cause)?,
             // Out of range.
             _ if is_refused || start.is_passed_over() => start.cause_of_refusal(),

@@ -39,42 +39,50 @@ impl<'a> Walk<'a> {
         }
         let (is_tool, is_lost) = (origin == Some(Origin::Tool), self.is_regression(&new, word));
         let has_fallen = offset < old;
-        if has_fallen
-            && self.is_moved_unseen
-            && (is_lost || offset != self.books.end)
-            && !self.is_pending(Kind::OffsetLost)
-        {
+        let is_taken_back = !is_lost && (offset == self.books.end || (offset.is_some() && self.was_only_set()));
+        if has_fallen && self.is_moved_unseen && !is_taken_back && !self.is_pending(Kind::OffsetLost) {
             self.accept_stored();
         }
         if let Some((_, Some(went_on_at))) = self.open {
             self.close_open();
             self.books.pass(went_on_at.max(self.books.end.unwrap_or(0)));
+        } else {
+            let in_log = old.filter(|old| !self.scope.log.starts_after(*old));
+            self.lowest_stored = self.lowest_stored.into_iter().chain(in_log).min();
         }
         let undone = self.books.store(new, at);
         let Some(end) = self.books.end else {
             return offset.into_iter().for_each(|offset| self.books.pass(offset));
         };
+        let has_risen = !has_fallen || (offset > Some(end) && !is_lost);
+        // Only the last of several resets decides where the group starts.
+        self.open.take_if(|(open, _)| {
+            offset > Some(end) && (open.cause == Cause::SetBack || (open.cause == Cause::SetAhead && is_tool))
+        });
+        let was_lost =
+            self.open.as_ref().and_then(|(open, _)| open.offset).filter(|_| self.is_pending(Kind::OffsetLost));
         let (cause, severity) = match offset {
             _ if self.is_pending(Kind::TopicRecreated) => return self.is_moved_unseen = offset.is_some(),
             // A member that the coordinator did not know has only now shown what it does have.
-            Some(offset) if offset < end && !is_tool && self.was_only_turned_away() => {
+            Some(offset) if Some(offset) < was_lost.min(Some(end)) && !is_tool && self.was_only_turned_away() => {
                 return self.open.iter_mut().for_each(|(open, _)| open.cause = Cause::Regressed);
             }
             // It has been put back.
             Some(offset)
                 if offset == end
+                    || Some(offset) == was_lost
                     || (!has_fallen && self.books.reader.is_some_and(|run| run.committed() == Some(offset))) =>
             {
-                return (self.open, self.is_moved_unseen) = (None, false);
+                return (self.open, self.is_moved_unseen, self.lowest_stored) = (None, false, None);
             }
             _ if self.is_pending(Kind::OffsetLost) && (has_fallen || is_tool) => {
                 return self.is_moved_unseen |= is_tool;
             }
             _ if origin == Some(Origin::FormerOwner) => (Cause::NotOwner, Severity::Warning),
-            Some(_) if !has_fallen && is_tool && self.books.reader.is_some() && self.open.is_none() => {
+            Some(offset) if offset > end && is_tool && self.books.reader.is_some() && self.open.is_none() => {
                 (Cause::SetAhead, Severity::Info)
             }
-            Some(_) if !has_fallen => {
+            Some(_) if has_risen => {
                 self.open.iter_mut().for_each(|(open, _)| open.life = Life::MovedOn(at));
                 return self.is_moved_unseen = true;
             }
@@ -104,15 +112,31 @@ impl<'a> Walk<'a> {
                 .holder
                 .is_some_and(|run| !run.is_live() && (!run.is_complete() || run.ending() == Some(&Ending::Revoked)));
         (found.run, found.earlier, found.report, found.commit) = (word.run, self.holder, word.report, undone);
-        self.is_moved_unseen = !has_fallen;
+        self.is_moved_unseen = has_risen;
         self.close_open();
         self.open = Some((found, None));
     }
 
     fn was_only_turned_away(&self) -> bool {
-        let is_eviction = |run: &Run| run.ending().and_then(Ending::unknown_group).is_some();
-        self.is_pending(Kind::OffsetLost)
-            && self.open.as_ref().is_some_and(|(open, _)| open.run.is_some_and(is_eviction))
+        self.open.as_ref().and_then(|(open, _)| open.run?.ending()?.unknown_group()).is_some()
+    }
+
+    /// Nothing suggests that a reader ever got to the stored offset.
+    fn was_only_set(&self) -> bool {
+        self.books.stored.as_ref().is_some_and(|stored| stored.epoch < 0)
+            && self.holder.is_some_and(Run::is_complete)
+            && self.last_report.is_none_or(|report| report.members != Members::OnThisTopic)
+    }
+
+    /// The coordinator writes a reader's leaving after its last commit. If it has counted more generations since
+    /// than the present members account for, it knows of the leaving, and so has not lost the commit.
+    fn has_kept_count(&self, word: Word) -> bool {
+        word.run.zip(self.holder).is_some_and(|(run, earlier)| {
+            let (last, size) = (earlier.generations.1, i32::from(run.group_size));
+            matches!(earlier.ending(), Some(Ending::Left(_)))
+                && last.min(size) > 0
+                && run.generations.0.saturating_sub(last) > size
+        })
     }
 
     fn hear_again(&mut self, new: Option<Commit>, word: Word) {
@@ -121,7 +145,8 @@ impl<'a> Walk<'a> {
             self.books.stored = new;
         }
         // And only a reader shows that another broker has become the coordinator.
-        let told = word.run.and_then(Run::told).filter(|told| told.has_epoch && told.coordinator != 0);
+        let told =
+            word.run.and_then(Run::told).filter(|it| it.has_epoch && it.coordinator != 0 && !self.has_kept_count(word));
         if let (Some(told), Some((open, None))) = (told, &mut self.open)
             && let Some(undone) = open.commit.as_ref().filter(|it| ![0, told.coordinator].contains(&it.coordinator))
             && open.cause == Cause::SetBack
@@ -227,7 +252,7 @@ impl<'a> Walk<'a> {
             .runs
             .iter()
             .any(|run| run.began_at < word.at && run.told().is_some_and(|told| told.offset == new.offset));
-        let is_tools = old.epoch >= 0 && new.epoch < 0 && !was_stored;
+        let is_tools = (old.epoch >= 0 && new.epoch < 0 && !was_stored) || self.has_kept_count(word);
         !is_tools && (has_moved || has_forgotten || word.report.is_some_and(|report| report.is_after_failover))
     }
 

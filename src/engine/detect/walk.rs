@@ -18,12 +18,24 @@ use crate::model::Time;
 const AWAITS_NEW_TOPIC_FOR: Duration = Duration::from_secs(600);
 
 pub fn find(scope: Scope<'_>) -> (Books<'_>, Vec<Finding<'_>>) {
-    let (open, closed, holder, last_report, is_moved_unseen, may_have_strangers, repeats) = Default::default();
+    let (open, closed, holder, last_report, is_moved_unseen, lowest_stored, may_have_strangers, repeats) =
+        Default::default();
     let books = Books::new(&scope.account.settled);
-    let mut walk =
-        Walk { scope, books, open, closed, holder, last_report, is_moved_unseen, may_have_strangers, repeats };
+    let mut walk = Walk {
+        scope,
+        books,
+        open,
+        closed,
+        holder,
+        last_report,
+        is_moved_unseen,
+        lowest_stored,
+        may_have_strangers,
+        repeats,
+    };
     for fact in scope.account.facts() {
         match fact {
+            Fact::Recalled(it) if walk.enter_topic(it.topic, it.at) => walk.books.recall(&it.ranges),
             Fact::Run(run) if walk.enter_topic(run.topic, run.began_at) => walk.post_run(run),
             Fact::Report(report) if walk.enter_topic(report.topic, report.at) => walk.post_report(report),
             _ => {}
@@ -44,6 +56,8 @@ pub(super) struct Walk<'a> {
     pub last_report: Option<&'a Report>,
     /// The stored offset has moved, and no run explains it.
     pub is_moved_unseen: bool,
+    /// The lowest that it has been since a watched reader started, so an unwatched one may have started there.
+    pub lowest_stored: Option<i64>,
     /// A reader that was not watched may have had the partition since the books last moved.
     pub may_have_strangers: bool,
     /// Starts in a row at one offset, not counting the first.
@@ -64,6 +78,7 @@ impl<'a> Walk<'a> {
         }
         self.books.read(run, expected);
         (self.holder, self.last_report) = (Some(run), None);
+        self.lowest_stored.take_if(|_| run.stage >= Stage::Located);
         self.may_have_strangers &= run.stage < Stage::Located
             || run.told().is_some_and(|told| Some(told.offset) != self.books.end && self.is_moved_unseen);
         self.post_commit(run);
@@ -186,12 +201,9 @@ impl<'a> Walk<'a> {
         if self.books.reader.is_some_and(|run| run.is_live() || (is_readers && !run.is_complete())) {
             self.books.consume(offset);
         }
-        if let Some(end) = self
-            .books
-            .end
-            .filter(|end| *end < offset && self.open.as_ref().is_none_or(|(it, _)| it.cause == Cause::SetBack))
-        {
-            self.books.ranges.doubt_holes(end, offset);
+        if self.open.as_ref().is_none_or(|(open, landed)| landed.is_none() || open.cause == Cause::SetBack) {
+            let from = self.books.end.into_iter().chain(self.lowest_stored.take()).min();
+            self.books.ranges.doubt_holes(from.unwrap_or(offset), offset);
         }
         match self.open.take() {
             Some((found, None)) if is_only_risk(found.cause) => {}
@@ -206,13 +218,24 @@ impl<'a> Walk<'a> {
         let earlier = self.holder.filter(|earlier| earlier.stage >= Stage::Located);
         if earlier.is_some_and(|earlier| run.from < earlier.from) {
             self.close_landed();
-            self.books.ranges.doubt_holes(run.from, run.from);
+            let hole = self.books.ranges.iter().find(|span| span.from < run.from && run.from < span.to).copied();
+            hole.into_iter().for_each(|hole| self.books.ranges.doubt_holes(hole.from, hole.to));
         }
         let reached = earlier.map(|earlier| earlier.position).or(self.books.stored_offset());
         reached
             .filter(|reached| *reached < run.from)
             .into_iter()
             .for_each(|it| self.books.ranges.doubt_holes(it, run.from));
+    }
+
+    /// The log ends at `end`, so what was skipped beyond that is no longer there to be read.
+    pub(super) fn cut(&mut self, end: i64) {
+        for Finding { damage, severity, .. } in self.closed.iter_mut().chain(self.open.as_mut().map(|(open, _)| open)) {
+            let Some(skipped) = damage.skipped else { continue };
+            damage.skipped = Range::new(skipped.from(), skipped.to().min(end));
+            *severity = if damage.is_loss() { *severity } else { Severity::Info };
+        }
+        self.books.cut(end);
     }
 
     /// The group has got past the hole, so no later start can widen it.

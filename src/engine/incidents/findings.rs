@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Digest, Followers, Incidents, MAX_RESOLVED, MAX_UNCLOSED, NEWS_FOR, Surroundings, open_for};
+use super::{Digest, Entry, Followers, Incidents, MAX_RESOLVED, MAX_UNCLOSED, NEWS_FOR, Surroundings, open_for};
 use crate::engine::damage::{Damage, Range};
 use crate::engine::detect::{Cause, Finding, Life};
 use crate::engine::event::PositionKey;
@@ -15,6 +15,8 @@ use crate::model::{Name, Time};
 /// up. At a hub it is the last word of the pod before.
 const DOUBT_AT_PROXY: Duration = Duration::from_millis(650);
 const DOUBT_AT_HUB: Duration = Duration::from_millis(1500);
+/// That pod is known to have more to say, unless it was killed.
+const AWAIT_LAST_WORD_FOR: Duration = Duration::from_secs(25);
 
 impl Incidents {
     /// Brings a position's incidents in line with its findings. Gives the time at which to call it again.
@@ -99,6 +101,7 @@ impl Incidents {
         );
         match found.run {
             _ if self.is_exiting || is_condition => Duration::ZERO,
+            Some(run) if found.earlier.is_some_and(|earlier| earlier.awaits_last_word(run)) => AWAIT_LAST_WORD_FOR,
             _ if self.settings.is_hub => DOUBT_AT_HUB,
             Some(run) if run.refusal.is_some() && found.cause.kind() == OffsetOutOfRange => Duration::ZERO,
             _ if found.cause.kind() == StartedWithoutOffset => Duration::ZERO,
@@ -108,7 +111,10 @@ impl Incidents {
 
     /// The incident that tells of the same thing already, and follows no finding.
     fn take_over(&mut self, found: &Finding, around: &Surroundings) -> Option<Name> {
-        let id = self.find(&around.blank(found, self.clock_jump), |entry| entry.followed.is_none())?;
+        // A journal that no longer goes back to a group's first start makes a later one look like it.
+        let knows_more = |it: &Incident| found.cause == Cause::NewGroup && it.severity > found.severity;
+        let is_free = |entry: &Entry| entry.followed.is_none() && !knows_more(&entry.incident);
+        let id = self.find(&around.blank(found, self.clock_jump), is_free)?;
         let entry = self.entries.get_mut(&id)?;
         entry.inherited = Damage { at_risk: None, ..entry.incident.damage };
         Some(id)
@@ -185,7 +191,9 @@ impl Incidents {
         let (severity, count) = (blank.severity.max(earlier.severity), blank.count.max(earlier.count));
         let evidence = std::mem::take(&mut earlier.evidence);
         // Its offsets stay those of the topic that it happened in.
-        let topic_id = earlier.topic_id.filter(|_| cause != Cause::TopicIdChanged).or(blank.topic_id);
+        let is_in_present_topic = found.run.is_none_or(|run| [0, around.scope.topic.tag()].contains(&run.topic));
+        let has_new_topic = cause == Cause::TopicIdChanged && is_in_present_topic;
+        let topic_id = earlier.topic_id.filter(|_| !has_new_topic).or(blank.topic_id);
         *earlier = Incident {
             id: id.clone(),
             state: earlier.state,

@@ -6,19 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
-
 use super::advice::Advice;
 use super::{Entry, Incidents, MAX_OPEN, open_for};
 use crate::engine::damage::{Damage, Range};
-use crate::engine::incident::{Evidence, Finder, Incident, Kind, Outcome, Severity, State};
+use crate::engine::incident::{Evidence, Finder, Incident, Kind, Severity, State};
 use crate::engine::ledger::{Key, Sidecar};
 use crate::model::{Name, Printable, Time};
 
 /// After a restart, time for clients to come back and show what is still going on, on top of the longest threshold.
 const RECURS_WITHIN: Duration = Duration::from_secs(60);
-/// A sidecar's probe finds a loss some time after a reader did.
-const ECHOES_FOR: SignedDuration = SignedDuration::from_secs(60);
 /// A sidecar publishes an incident before its run, and the hub doubts its own finding for a while.
 const OWN_FINDING_WITHIN: Duration = Duration::from_secs(3);
 const MAX_REPORTERS: usize = 8;
@@ -155,60 +151,6 @@ impl Incidents {
             }
             self.changed.insert(id);
         }
-    }
-
-    /// The listed incident that tells of the same thing as `new`.
-    pub(super) fn find(&self, new: &Incident, is_eligible: impl Fn(&Entry) -> bool) -> Option<Name> {
-        let missed = |damage: &Damage| {
-            Range::new(damage.deleted.or(damage.skipped)?.from(), damage.skipped.or(damage.deleted)?.to())
-        };
-        // A reader that has only been refused so far has an offset and no range.
-        let span = |it: &Incident| missed(&it.damage).or_else(|| Range::new(it.offset?, it.offset?.saturating_add(1)));
-        let overlaps =
-            |old: &Incident| span(old).zip(span(new)).is_some_and(|(a, b)| a.from() < b.to() && b.from() < a.to());
-        let is_same = |entry: &&Entry| {
-            let (old, is_open) = (&entry.incident, entry.incident.state == State::Open);
-            let is_closed = matches!(old.outcome, Some(Outcome::Recovered | Outcome::Accepted));
-            let is_current = is_open
-                || (is_closed && old.damage.missed().next().is_some() && overlaps(old))
-                || new.first_seen.duration_since(old.last_seen)
-                    < if entry.incident.is_loss() { ECHOES_FOR } else { SignedDuration::ZERO };
-            let is_same_reader = match (&old.group, &new.group) {
-                (None, None) => old.client_id == new.client_id,
-                (Some(own), Some(other)) => own == other,
-                // A reader whose group is not known has fallen into the hole that polling found before a group.
-                _ => {
-                    overlaps(old)
-                        && [old, new].iter().any(|it| it.found_by == Some(Finder::Polling))
-                        && old.client_id.as_ref().zip(new.client_id.as_ref()).is_none_or(|(a, b)| a == b)
-                }
-            };
-            let is_alike = match old.kind {
-                _ if old.run.is_some() && old.run == new.run => true,
-                _ if old.id == new.id && new.first_seen.duration_since(old.last_seen) < ECHOES_FOR => true,
-                _ if !is_current => false,
-                Kind::OffsetOutOfRange | Kind::LogTruncated => old.offset == new.offset || overlaps(old),
-                Kind::OffsetLost => {
-                    old.offset == new.offset || (is_open && !(old.damage.is_loss() && old.offset < new.offset))
-                }
-                Kind::TopicRecreated => old.topic_id == new.topic_id,
-                Kind::ReplayLoop | Kind::StartedWithoutOffset | Kind::PositionJump => {
-                    old.offset == new.offset
-                        && (old.run.is_none()
-                            || new.run.is_none()
-                            || old.kind == Kind::ReplayLoop
-                            || old.damage.skipped.map(Range::from) == new.damage.skipped.map(Range::from)
-                                && old.kind != Kind::PositionJump)
-                }
-                _ => is_open && !old.damage.is_loss(),
-            };
-            old.kind == new.kind
-                && is_same_reader
-                && is_alike
-                && old.topic_id.zip(new.topic_id).is_none_or(|(a, b)| a == b)
-                && is_eligible(entry)
-        };
-        self.near(new).rfind(is_same).map(|entry| entry.incident.id.clone())
     }
 }
 

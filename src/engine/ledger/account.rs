@@ -18,6 +18,7 @@ pub struct Account {
     /// Each oldest first.
     pub runs: Vec<Run>,
     pub reports: Vec<Report>,
+    pub recalled: Option<Box<Recalled>>,
     pub fetches: Option<Fetches>,
     /// Who read it, as an earlier process knew.
     pub client_id: Option<Name>,
@@ -31,6 +32,14 @@ pub struct Account {
     /// When it is next looked at, whatever happens.
     pub(super) due: Option<Time>,
     pub(super) is_outdated: bool,
+}
+
+/// The ranges that an earlier hub had come to by `at`. The journal brings back some of the facts behind them, which
+/// must not be judged against their own outcome, so these are not settled.
+pub struct Recalled {
+    pub at: Time,
+    pub topic: TopicTag,
+    pub ranges: Ranges,
 }
 
 /// The coordinator's word on the group's offset, from the first time that it was heard.
@@ -154,6 +163,7 @@ pub struct Retries {
 pub enum Fact<'a> {
     Run(&'a Run),
     Report(&'a Report),
+    Recalled(&'a Recalled),
 }
 
 impl Report {
@@ -166,7 +176,12 @@ impl Account {
     /// In the order in which they began.
     pub fn facts(&self) -> impl Iterator<Item = Fact<'_>> {
         let (mut runs, mut reports) = (self.runs.iter().peekable(), self.reports.iter().peekable());
+        let mut recalled = self.recalled.as_deref();
         std::iter::from_fn(move || {
+            let next_at = runs.peek().map(|run| run.began_at).into_iter().chain(reports.peek().map(|it| it.at)).min();
+            if let Some(recalled) = recalled.take_if(|it| next_at.is_none_or(|at| it.at < at)) {
+                return Some(Fact::Recalled(recalled));
+            }
             let report = reports.next_if(|report| runs.peek().is_none_or(|run| report.at <= run.began_at));
             report.map(Fact::Report).or_else(|| runs.next().map(Fact::Run))
         })
@@ -287,7 +302,10 @@ impl Account {
             return;
         };
         let tool = self.runs.last().filter(|run| run.origin == Origin::Tool && run.committed() == stored);
-        if let Some(last) = self.reports.last_mut().filter(|last| last.offset() == stored) {
+        // A reader that was served since has shown that the log did reach that far.
+        let served_at = self.runs.iter().filter(|run| run.stage == Stage::Served).map(|run| run.began_at).max();
+        if let Some(last) = self.reports.last_mut().filter(|last| last.offset() == stored && Some(last.at) > served_at)
+        {
             last.ends_at.get_or_insert(end);
         } else if let Some(Run { commit, topic, .. }) = tool.cloned() {
             self.report(Report { commit, at, topic, source: Source::Probe, ends_at: Some(end), ..Report::default() });
@@ -301,7 +319,7 @@ impl Account {
         self.runs.drain(..self.runs.len().saturating_sub(MAX_FACTS / 8));
         self.runs.iter_mut().for_each(|run| run.is_settled = true);
         self.runs.shrink_to_fit();
-        self.settled = ranges;
+        (self.settled, self.recalled) = (ranges, None);
         self.take_back_uncommitted();
         let last = self.reports.pop().filter(|last| Some(last.at) > self.runs.iter().map(Run::acted_at).max());
         self.reports = Vec::new();
@@ -325,7 +343,7 @@ impl Account {
             run.commit.is_none() && run.stage == Stage::Served && run.told().is_some_and(|told| told.offset < 0)
         });
         if let Some(from) =
-            run.filter(|run| self.settled.extent().is_some_and(|(_, to)| to <= run.sent)).map(|run| run.from)
+            run.filter(|run| self.settled.extent().is_some_and(|(_, to)| to == run.sent)).map(|run| run.from)
         {
             self.settled.cut(from);
         }

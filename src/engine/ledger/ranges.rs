@@ -106,17 +106,27 @@ impl Ranges {
 
     /// Somebody has gone from `from` to `to` unseen, and may have read what had been skipped there.
     pub fn doubt_holes(&mut self, from: i64, to: i64) {
-        let holes = self.0.iter_mut().filter(|span| span.status == Status::Skipped && span.from < to && from < span.to);
-        holes.for_each(|span| span.status = Status::Unwatched);
+        for span in std::mem::take(&mut self.0) {
+            let is_doubted = span.status == Status::Skipped && from < to;
+            let (from, to) = if is_doubted { (from, to) } else { (span.to, span.to) };
+            self.mark(span.from, span.to.min(from), span.status);
+            self.mark(span.from.max(from), span.to.min(to), Status::Unwatched);
+            self.mark(span.from.max(to), span.to, span.status);
+        }
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        other.iter().for_each(|span| self.mark(span.from, span.to, span.status));
+    }
+
+    pub fn holes(&self) -> impl DoubleEndedIterator<Item = &Span> {
+        self.0.iter().filter(|span| matches!(span.status, Status::Skipped | Status::Deleted | Status::Recovered))
     }
 
     /// Narrows `from..to` past the holes at its two ends.
     pub fn without_holes(&self, mut from: i64, mut to: i64) -> (i64, i64) {
-        let holes = || {
-            self.0.iter().filter(|span| matches!(span.status, Status::Skipped | Status::Deleted | Status::Recovered))
-        };
-        holes().for_each(|hole| from = if (hole.from..hole.to).contains(&from) { hole.to } else { from });
-        holes().rev().for_each(|hole| to = if hole.from < to && to <= hole.to { hole.from } else { to });
+        self.holes().for_each(|hole| from = if (hole.from..hole.to).contains(&from) { hole.to } else { from });
+        self.holes().rev().for_each(|hole| to = if hole.from < to && to <= hole.to { hole.from } else { to });
         (from, to)
     }
 }

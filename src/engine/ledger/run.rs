@@ -243,6 +243,13 @@ impl Run {
         self.sight < Sight::LacksCommit && self.ending().is_some_and(|how| *how != Ending::CutOff)
     }
 
+    /// `next` has taken over in another pod, and this one's sidecar has yet to say how it ended.
+    pub fn awaits_last_word(&self, next: &Self) -> bool {
+        matches!(self.ending(), None | Some(Ending::CutOff))
+            && self.sidecar != next.sidecar
+            && self.sidecar.as_ref().is_some_and(|sidecar| sidecar.is_present())
+    }
+
     /// It has only lost its connections, and goes on if they come back.
     pub fn can_resume(&self) -> bool {
         matches!(self.ending(), None | Some(Ending::Vanished | Ending::CutOff))

@@ -217,7 +217,7 @@ impl Entry<'_> {
             run.commit.as_ref().is_some_and(|it| it.offset == offset && fetch.at.since(it.at) < COMMIT_TO_SEEK);
         match told {
             _ if run.topic != self.topic && run.topic != 0 => {
-                Some(told.map_or(Origin::Position(position), Origin::Stored))
+                Some(if told.is_none() && run.sight == Sight::Whole { Origin::Position(position) } else { afresh })
             }
             Some(_) if run.end.is_some() => Some(afresh),
             _ if offset == position => None,
