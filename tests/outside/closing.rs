@@ -175,7 +175,7 @@ fn writing_needs_the_token_beyond_loopback_and_is_refused_to_other_sites() {
     let guarded = start("0.0.0.0", &format!("--set admin.token_file={token}"));
     let (json, bearer) = (("content-type", "application/json"), ("authorization", "Bearer a-token-of-some-length"));
     let own_origin = format!("http://{}", local.admin);
-    let cases: [(&Offsetwatch, &[(&str, &str)], Option<u16>); 9] = [
+    let cases: [(_, &[_], _); 9] = [
         (&local, &[json], None),
         (&local, &[json, ("origin", &own_origin)], None),
         (&local, &[json, ("origin", "http://other.example")], Some(403)),

@@ -38,8 +38,8 @@ pub fn verdict(audit: &Audit) -> String {
 
 /// The gaps, and what may be done about the ranges.
 pub fn remarks(audit: &Audit) -> Vec<String> {
-    let skipped = (audit.totals.skipped > 0).then(
-        || "Skipped records were still in the log when last seen, and `offsetwatch replay --group` gets them back.",
+    let skipped = (audit.totals.skipped > 0).then_some(
+        "Skipped records were still in the log when last seen, and `offsetwatch replay --group` gets them back.",
     );
     let pending = audit.partitions.iter().any(|partition| partition.is_pending).then_some(
         "The latest offsets are unwatched. At a hub, a sidecar's next checkpoint may yet explain them; `--until 2m` leaves them out.",
