@@ -32,9 +32,11 @@ impl<'a> Books<'a> {
         Self { ranges: settled.clone(), passed: settled.passed().map(|to| (0, to)), ..Self::default() }
     }
 
+    /// The next reader may yet show that nobody read an unwatched end, so that is still owed.
     pub fn recall(&mut self, ranges: &Ranges) {
         self.ranges.extend(ranges);
-        self.passed = self.passed.zip(ranges.passed()).map(|((low, high), to)| (low, high.max(to))).or(self.passed);
+        let consumed = ranges.with_status(Status::Consumed).last().map_or(0, Range::to);
+        self.passed = self.passed.map(|(low, high)| (low, high.max(consumed)));
     }
 
     pub fn stored_offset(&self) -> Option<i64> {

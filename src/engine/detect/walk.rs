@@ -11,7 +11,7 @@ use super::stored::Word;
 use super::{Cause, Finding, Life, Scope};
 use crate::engine::damage::{Damage, Range};
 use crate::engine::incident::{Kind, Severity};
-use crate::engine::ledger::{Fact, Origin, Report, Run, Stage, TopicTag};
+use crate::engine::ledger::{Fact, Origin, Ranges, Report, Run, Stage, Status, TopicTag};
 use crate::model::Time;
 
 /// Deleting a topic takes its partitions from their members, who get them back if it is soon created anew.
@@ -35,7 +35,7 @@ pub fn find(scope: Scope<'_>) -> (Books<'_>, Vec<Finding<'_>>) {
     };
     for fact in scope.account.facts() {
         match fact {
-            Fact::Recalled(it) if walk.enter_topic(it.topic, it.at) => walk.books.recall(&it.ranges),
+            Fact::Recalled(it) if walk.enter_topic(it.topic, it.at) => walk.recall(&it.ranges),
             Fact::Run(run) if walk.enter_topic(run.topic, run.began_at) => walk.post_run(run),
             Fact::Report(report) if walk.enter_topic(report.topic, report.at) => walk.post_report(report),
             _ => {}
@@ -131,6 +131,17 @@ impl<'a> Walk<'a> {
             self.close_open();
             self.open = Some((found, went_on_at));
         }
+    }
+
+    /// Nobody can read a record after its deletion. So the group had got it before the journal's first run.
+    fn recall(&mut self, ranges: &Ranges) {
+        for Finding { damage, cause, .. } in self.closed.iter_mut().chain(self.open.as_mut().map(|(open, _)| open)) {
+            let Some(deleted) = damage.deleted.filter(|_| cause.kind() != Kind::LogTruncated) else { continue };
+            let had = ranges.with_status(Status::Consumed).find(|it| (it.from()..it.to()).contains(&deleted.from()));
+            let rest = |range: Range| Range::new(range.from().max(had.map_or(0, Range::to)), range.to());
+            (damage.deleted, damage.skipped) = (rest(deleted), damage.skipped.and_then(rest));
+        }
+        self.books.recall(ranges);
     }
 
     /// Returns false for a fact about a topic that has since been created anew.
