@@ -196,7 +196,7 @@ mod matrix {
 
         open("");
         browser.await_text("h1", "No open incidents in what could be seen");
-        browser.await_text("#pods tr", "blind RUNNING\ntls");
+        browser.await_text("#pods tr", "tls a client speaks TLS");
         browser.await_text("#pods tr", "dead SILENT");
         browser.type_into("input", &format!("{topic}\n"));
         browser.await_text("#groups mark", &topic);
