@@ -91,9 +91,6 @@ impl Command {
     async fn run(&self, client: &Client, chosen: Chosen) -> Result<(), Failure> {
         let (to_topic, state_home) = (self.to_topic.as_ref(), state_home());
         let metadata = client.metadata(self.to_topic.as_slice()).await?;
-        if let Some(Err(error)) = to_topic.map(|topic| metadata.topic(topic)) {
-            return Err(Failure::at_run_time(format!("--to-topic: {error}")));
-        }
         // All are checked before any is delivered.
         let (group, (replays, mut problems)) = match chosen {
             Chosen::Group(name) => {

@@ -19,6 +19,9 @@ pub async fn prepare(
     metadata: &Metadata,
     state_home: Option<&Path>,
 ) -> Result<(Vec<Replay>, Vec<String>), Failure> {
+    if let Some(Err(error)) = to_topic.map(|topic| metadata.topic(topic)) {
+        return Err(Failure::at_run_time(format!("--to-topic: {error}")));
+    }
     let is_here = |it: &Wanted| it.cluster_id.is_none() || it.cluster_id == metadata.cluster_id;
     let (mut wanted, elsewhere): (Vec<_>, Vec<_>) = owed.of_group(group).into_iter().partition(is_here);
     let mut problems = Vec::new();
