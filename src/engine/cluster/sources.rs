@@ -68,8 +68,10 @@ impl Cluster {
                 };
                 let (commit, members) =
                     (row.data.map(|stored| Commit::of(stored, at)), members(assigned, &key.partition));
-                has_moved |=
-                    self.report(&key, Report { commit, at, source, members, ..Report::default() }, &who, context);
+                // A group that is deleted has not come back to life.
+                let (is_stored, report) =
+                    (commit.is_some(), Report { commit, at, source, members, ..Report::default() });
+                has_moved |= self.report(&key, report, &who, context) && is_stored;
             }
             if let Some(group) = self.ledger.group_mut(&Reader::Group(name)) {
                 group.coordinator_epoch = epoch.or(group.coordinator_epoch);

@@ -56,7 +56,7 @@ pub struct Report {
     pub is_repeated: bool,
     /// The log start has passed the offset of the report just before.
     pub is_after_deletion: bool,
-    /// The ends of the log, as known before the offset was last confirmed.
+    /// The ends of the log, as known before the offset was last confirmed. 0 if they were only seen afterwards.
     pub log: (i64, i64),
     /// An end of the log that was listed afterwards, and lies below the offset.
     pub ends_at: Option<i64>,
@@ -274,7 +274,8 @@ impl Account {
         new.is_after_deletion = earlier.is_some_and(|offset| offset < new.log.0 && Some(offset) < new.offset());
         match &mut self.reports[..] {
             [.., last] if is_latest(last) && (last.offset(), last.topic) == (new.offset(), new.topic) => {
-                (last.log, last.is_repeated) = (new.log, true);
+                let latest = |known: i64, new: i64| if new == 0 { known } else { new };
+                (last.log, last.is_repeated) = ((latest(last.log.0, new.log.0), latest(last.log.1, new.log.1)), true);
                 if new.source != Source::Client {
                     (last.source, last.members) = (new.source, new.members);
                 }
@@ -365,5 +366,19 @@ impl Trouble {
             (failure, retries, unstable, chased, refused_by_follower, undone),
             (None, None, None, None, None, None)
         ) && candidates.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_without_the_ends_of_the_log_takes_no_deletion_back() {
+        let mut account = Account::default();
+        for log in [(68, 110), (0, 0)] {
+            account.report(Report { commit: Some(Commit::default()), log, ..Report::default() });
+        }
+        assert_eq!(Vec::from_iter(account.reports.iter().map(|report| report.log)), [(68, 110)]);
     }
 }
