@@ -162,14 +162,15 @@ impl Attributor {
             _ => free_reader(&client, partition, out.ledger),
         };
         let earlier = earlier.filter(|earlier| earlier.reader == reader);
+        let key = Key { reader: reader.clone(), partition: partition.clone() };
         let member = match (&earlier, reader.group()) {
             (Some(earlier), _) if continues && owner.is_none() && !has_start => earlier.member,
             (_, Some(group)) => {
-                self.claim(&client, group, partition, out).or(earlier.as_ref().map(|it| it.member)).unwrap_or(0)
+                let known = self.claim(&client, group, partition, out).or(earlier.as_ref().map(|it| it.member));
+                known.or_else(|| self.last_holder(&client, &key, out)).unwrap_or(0)
             }
             (_, None) => 0,
         };
-        let key = Key { reader: reader.clone(), partition: partition.clone() };
         let groups = reader
             .group()
             .map_or_else(|| owner.as_ref().map(|it| it.groups.clone()).unwrap_or_default(), |it| vec![it.clone()]);

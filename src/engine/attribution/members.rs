@@ -208,7 +208,17 @@ impl Attributor {
         holders.max_by_key(|(_, member)| member.heard_at).map(|(_, member)| member.who.member)
     }
 
-    /// The same, or else the one whose assignment was not seen, which is now known to hold it.
+    /// The member of this client that has only just lost the partition.
+    pub(super) fn last_holder(&self, client: &ClientKey, key: &Key, out: &Out) -> Option<MemberId> {
+        let runs = &out.ledger.account(key)?.runs;
+        let members = self.members_of(client).filter(|((group, _), _)| Some(group) == key.reader.group());
+        let has_lost_it = |id: &MemberId| {
+            runs.iter().rfind(|run| run.member == *id && run.is_reader()).is_some_and(|it| it.is_just_revoked(out.now))
+        };
+        members.map(|(_, member)| member.who.member).find(has_lost_it)
+    }
+
+    /// The holder, or else the member whose assignment was not seen, which is now known to hold it.
     pub(super) fn claim(
         &mut self,
         client: &ClientKey,

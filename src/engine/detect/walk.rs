@@ -70,7 +70,10 @@ impl<'a> Walk<'a> {
             let commit = run.commit.clone().filter(|_| !run.is_voided);
             return self.hear(commit, Word::of_run(run, run.acted_at()));
         }
-        self.may_have_strangers |= !self.follows_without_gap(run);
+        // Whoever came between two readers matters only if the stored offset has moved meanwhile.
+        let told = run.told().map(|told| told.offset).filter(|told| *told >= 0);
+        let left_at = self.holder.and_then(|earlier| earlier.committed().or(earlier.told().map(|told| told.offset)));
+        self.may_have_strangers |= told.is_none_or(|told| Some(told) != left_at) && !self.follows_without_gap(run);
         let expected = self.expected_start(run);
         self.start(run, expected);
         if run.origin == Origin::Unseen && run.stage >= Stage::Located {
@@ -79,8 +82,8 @@ impl<'a> Walk<'a> {
         self.books.read(run, expected);
         (self.holder, self.last_report) = (Some(run), None);
         self.lowest_stored.take_if(|_| run.stage >= Stage::Located);
-        self.may_have_strangers &= run.stage < Stage::Located
-            || run.told().is_some_and(|told| Some(told.offset) != self.books.end && self.is_moved_unseen);
+        self.may_have_strangers &= told.is_none_or(|told| Some(told) != self.books.end)
+            && (run.stage < Stage::Located || (run.told().is_some() && self.is_moved_unseen));
         self.post_commit(run);
         self.post_end(run);
     }

@@ -54,7 +54,9 @@ impl Entry<'_> {
                 self.end(index, Ending::Revoked);
             }
         }
-        let index = self.own_run().filter(|index| self.account.runs[*index].can_resume());
+        // librdkafka may say that it owns a partition only after the coordinator has taken that away again.
+        let goes_on = |run: &Run| run.can_resume() || (generations.is_none() && self.is_handing_over(run));
+        let index = self.own_run().filter(|index| goes_on(&self.account.runs[*index]));
         let index = index.unwrap_or_else(|| self.begin(Origin::Unseen));
         self.member.departure = None;
         self.member.arrival = self.member.arrival.or(generations.map(|(first, _)| (first, self.now)));
@@ -170,7 +172,7 @@ impl Entry<'_> {
         if is_member && end.is_none() {
             (run.generations, run.group_size) = ((generations.1, generations.1), group_size);
         }
-        // A member that has lost the partition may fetch a little longer, and does not hold it for that.
+        // A member that has lost the partition may still be refused, and does not hold it for that.
         run.end = end.filter(|_| is_member);
         index
     }
@@ -221,6 +223,11 @@ impl Entry<'_> {
         let run = &mut self.account.runs[index];
         run.version = run.version.saturating_add(1);
         run
+    }
+
+    /// It has just lost the partition, and no other run has begun here.
+    fn is_handing_over(&self, run: &Run) -> bool {
+        run.is_just_revoked(self.now) && self.account.runs.last().is_some_and(|last| last.id == run.id)
     }
 
     fn index_of(&self, id: RunId) -> Option<usize> {

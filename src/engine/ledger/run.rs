@@ -5,11 +5,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::conversation::Library;
 use crate::model::{Committed, ErrorCode, Name, Time};
+
+/// How long a client may take to act on the loss of a partition.
+const REVOCATION_TAKES: Duration = Duration::from_secs(5);
 
 pub type RunId = u64;
 /// A digest of a member id. A reader outside any group has 0.
@@ -253,6 +257,11 @@ impl Run {
     /// It has only lost its connections, and goes on if they come back.
     pub fn can_resume(&self) -> bool {
         matches!(self.ending(), None | Some(Ending::Vanished | Ending::CutOff))
+    }
+
+    /// Its member has only just lost the partition, and may not have noticed.
+    pub fn is_just_revoked(&self, now: Time) -> bool {
+        self.end.as_ref().is_some_and(|end| end.how == Ending::Revoked && now.since(end.at) < REVOCATION_TAKES)
     }
 
     /// The end of an epoch is about records of that epoch or an earlier one. With none yet, it has its commit's.

@@ -1,4 +1,13 @@
 use super::*;
+use crate::conversation::Rebalance;
+
+fn join(world: &mut World, app: &App, generation: i32, is_assigned: bool) {
+    let (group, member) = (app.group.clone(), app.member());
+    let assigned = Some(Vec::from_iter(is_assigned.then(|| app.row(()))));
+    let (generation, rebalance) = (Some(generation), Some(Rebalance::Joined { is_eager: true, members: 1 }));
+    let membership = Membership { group, member, assigned, generation, rebalance, ..Membership::default() };
+    world.observe(&app.coordinator, Observation::Membership(membership));
+}
 
 #[test]
 fn a_dead_members_timeout_does_not_end_its_successors_incident() {
@@ -72,4 +81,49 @@ fn a_reader_that_started_during_a_gap_loses_only_what_it_had_not_read() {
     world.fetch(&mut app, 200, 0);
     world.reset(&mut app, ListedAs::LogStart);
     assert_eq!(world.incident().damage.deleted, Range::new(200, 300));
+}
+
+#[test]
+fn a_second_reset_after_a_rebalance_skips_what_the_first_was_sent() {
+    let mut world = World::with_log(0..100);
+    let mut first = world.member("billing", Some(0));
+    world.fetch(&mut first, 0, 100);
+    world.commit(&first, 100);
+    world.leave(&first);
+    let mut second = world.app("billing");
+    for (generation, end) in [(1, 200), (2, 205)] {
+        join(&mut world, &second, generation, true);
+        world.tell_offset(&second, None);
+        world.log.end = end;
+        let offset = world.list(&second, ListedAs::HighWatermark);
+        world.log.end += 5;
+        world.fetch(&mut second, offset, end + 5);
+    }
+    world.commit(&second, 210);
+    world.wait(5);
+    assert_eq!(world.incident().damage, damage([0..0, 100..205, 0..0, 0..0]));
+}
+
+#[test]
+fn a_member_that_keeps_fetching_a_lost_partition_begins_no_run() {
+    for has_fetched in [true, false] {
+        let mut world = World::with(Settings { exports_runs: true, ..Settings::default() }, 400..1000);
+        let mut app = world.app("billing");
+        join(&mut world, &app, 1, true);
+        world.tell_offset(&app, Some(100));
+        if has_fetched {
+            world.fetch(&mut app, 100, 0);
+        }
+        join(&mut world, &app, 2, false);
+        if !has_fetched {
+            world.fetch(&mut app, 100, 0);
+        }
+        world.reset(&mut app, ListedAs::HighWatermark);
+        for _ in 0..10 {
+            world.wait(1);
+            world.fetch(&mut app, 1000, 1000);
+        }
+        let position = world.position();
+        assert_eq!((position.runs.len(), position.runs[0].generations, position.assigned), (1, (1, 1), false));
+    }
 }

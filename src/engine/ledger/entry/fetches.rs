@@ -21,7 +21,13 @@ impl Entry<'_> {
     pub fn fetch(&mut self, id: Option<RunId>, fetch: &Fetch) -> RunId {
         let (offset, mut index) = (fetch.offset, self.run_for(id, fetch));
         let run = &self.account.runs[index];
-        if let Some(origin) = self.break_in(run, fetch) {
+        let origin = self.break_in(run, fetch);
+        // A member may go on fetching a partition that it has lost, and librdkafka may never stop.
+        if self.who.member != 0 && !run.can_resume() {
+            if !self.is_handing_over(run) || (run.stage == Stage::Served && origin.is_some()) {
+                return run.id;
+            }
+        } else if let Some(origin) = origin {
             index = self.go_on(index, origin);
         }
         let (log_start, log_end, topic) = (self.log.start, self.log.end, self.topic);
@@ -74,9 +80,10 @@ impl Entry<'_> {
 
     /// A fetch at `offset` was answered without error. `own_start` is that of the replica's log.
     pub fn serve(&mut self, id: RunId, offset: i64, records: Option<&Records>, own_start: Option<i64>) {
-        let Some(index) = self.index_of(id).filter(|index| {
-            Some(&self.account.runs[*index]).is_some_and(|run| run.position == offset && run.can_resume())
-        }) else {
+        // Only a commit can show that an answer after the revocation still reached the application.
+        let is_late = |run: &Run| self.is_handing_over(run) && run.told().is_some_and(|told| told.offset >= 0);
+        let is_awaited = |run: &Run| run.position == offset && (run.can_resume() || is_late(run));
+        let Some(index) = self.index_of(id).filter(|index| is_awaited(&self.account.runs[*index])) else {
             return;
         };
         let (start, end, now) = (self.log.start.map(|start| start.offset).or(own_start), self.log.end, self.now);
@@ -215,11 +222,14 @@ impl Entry<'_> {
         let is_retry = (floor..position).contains(&offset) && !(fetch.is_listed && run.commit.is_none());
         let has_just_committed =
             run.commit.as_ref().is_some_and(|it| it.offset == offset && fetch.at.since(it.at) < COMMIT_TO_SEEK);
+        let has_rebalanced = run.generations.0 < run.generations.1;
         match told {
             _ if run.topic != self.topic && run.topic != 0 => {
                 Some(if told.is_none() && run.sight == Sight::Whole { Origin::Position(position) } else { afresh })
             }
             Some(_) if run.end.is_some() => Some(afresh),
+            // A rebalance has made it reset again, and drop what it had been sent since the last reset.
+            Some(told) if told.offset < 0 && fetch.is_listed && run.from < offset && has_rebalanced => Some(afresh),
             _ if offset == position => None,
             Some(told) if is_retry && told.offset == offset && offset == floor => None,
             Some(_) if !has_just_committed => Some(afresh),
@@ -232,7 +242,8 @@ impl Entry<'_> {
 
     fn run_for(&mut self, id: Option<RunId>, fetch: &Fetch) -> usize {
         let known = id.and_then(|id| self.index_of(id));
-        let own = self.own_run().filter(|index| self.account.runs[*index].can_resume() && self.who.member != 0);
+        let is_open = |run: &Run| run.can_resume() || run.is_just_revoked(self.now);
+        let own = self.own_run().filter(|index| is_open(&self.account.runs[*index]) && self.who.member != 0);
         match (known, own.or(self.waiting_run())) {
             // Its member has been given the partition again since.
             (Some(known), Some(own)) if known < own && self.account.runs[known].end.is_some() => own,
