@@ -202,6 +202,7 @@ impl Ledger {
     pub fn join(&mut self, key: &Key, other: Account, now: Time) {
         self.enter(key, &Who::default(), now, |Entry { account, .. }| {
             account.settled.extend(&other.settled);
+            account.runs.reserve_exact(other.runs.len());
             account.runs.extend(other.runs);
             account.runs.sort_by_key(|run| run.began_at);
             other.reports.into_iter().for_each(|report| account.report(report));

@@ -131,6 +131,7 @@ impl Entry<'_> {
             self.end(index, Ending::Continued);
         }
         *self.next_run += 1;
+        self.account.runs.reserve_exact(1);
         self.account.runs.push(Run { id: *self.next_run, member: self.who.member, ..run });
         *self.next_run
     }
