@@ -99,9 +99,12 @@ impl Incidents {
             found.cause.kind(),
             CommitFailed | CommitStalled | PartitionAbandoned | TransactionBlocked | RetentionRisk
         );
+        // No commit of the pod before can explain these.
+        let is_proven = matches!(found.cause, Cause::Missing | Cause::BelowLogStart);
+        let is_early = |run| !is_proven && found.earlier.is_some_and(|earlier| earlier.awaits_last_word(run));
         match found.run {
             _ if self.is_exiting || is_condition => Duration::ZERO,
-            Some(run) if found.earlier.is_some_and(|earlier| earlier.awaits_last_word(run)) => AWAIT_LAST_WORD_FOR,
+            Some(run) if is_early(run) => AWAIT_LAST_WORD_FOR,
             _ if self.settings.is_hub => DOUBT_AT_HUB,
             Some(run) if run.refusal.is_some() && found.cause.kind() == OffsetOutOfRange => Duration::ZERO,
             _ if found.cause.kind() == StartedWithoutOffset => Duration::ZERO,
