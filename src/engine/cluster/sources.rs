@@ -228,6 +228,9 @@ impl Cluster {
                 ranges.iter().next_back().filter(|it| it.status == Status::Unwatched && read_to == Some(it.from));
             tail.map(|tail| tail.from).into_iter().for_each(|from| ranges.cut(from));
             let is_in_journal = account.runs.iter().any(|run| run.sidecar.is_some());
+            // What it was sent counted as consumed for want of a commit, and the journal may have one by now.
+            let uncommitted = run.as_ref().filter(|_| is_in_journal).and_then(|run| run.uncommitted_in(&ranges));
+            uncommitted.into_iter().for_each(|from| ranges.cut(from));
             match is_in_journal {
                 true => account.recalled = Some(Box::new(Recalled { at, topic: topic.tag(), ranges })),
                 false => account.settled.extend(&ranges),

@@ -340,12 +340,7 @@ impl Account {
 
     /// What a reader was sent counts as consumed only for as long as it is not seen to commit.
     pub fn take_back_uncommitted(&mut self) {
-        let run = self.reader().filter(|run| {
-            run.commit.is_none() && run.stage == Stage::Served && run.told().is_some_and(|told| told.offset < 0)
-        });
-        if let Some(from) =
-            run.filter(|run| self.settled.extent().is_some_and(|(_, to)| to == run.sent)).map(|run| run.from)
-        {
+        if let Some(from) = self.reader().and_then(|run| run.uncommitted_in(&self.settled)) {
             self.settled.cut(from);
         }
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::ranges::Ranges;
 use crate::conversation::Library;
 use crate::model::{Committed, ErrorCode, Name, Time};
 
@@ -276,6 +277,13 @@ impl Run {
 
     pub fn committed(&self) -> Option<i64> {
         self.commit.as_ref().map(|commit| commit.offset)
+    }
+
+    /// Where `ranges` begin to rest only on what it was sent, since it has neither had an offset nor committed one.
+    pub fn uncommitted_in(&self, ranges: &Ranges) -> Option<i64> {
+        let has_no_offset = self.commit.is_none() && self.told().is_some_and(|told| told.offset < 0);
+        let is_at_end = self.stage == Stage::Served && ranges.extent().is_some_and(|(_, to)| to == self.sent);
+        (has_no_offset && is_at_end).then_some(self.from)
     }
 
     /// When it last began or committed.

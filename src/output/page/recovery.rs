@@ -100,7 +100,10 @@ fn time_left(scene: &Scene, event: &Event) -> String {
     let expiries = match answers.into_iter().collect::<Option<Result<Vec<Expiry>, _>>>() {
         Some(Ok(expiries)) if !expiries.is_empty() => expiries,
         Some(Err(problem)) => return format!("How long skipped records will keep is unknown: {}.", text(&problem)),
-        _ => return "How long skipped records will keep is not known yet. A replay without --execute says so at once.".to_owned(),
+        _ => {
+            return "How long skipped records will keep is not known yet. A replay without --execute says so at once."
+                .to_owned();
+        }
     };
     let by_age = match expiries.iter().filter_map(|expiry| expiry.at).min() {
         None => "The topic keeps skipped records without a time limit.".to_owned(),
