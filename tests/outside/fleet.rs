@@ -153,11 +153,11 @@ fn a_replay_loop_that_moves_between_pods_warns_and_a_renamed_group_names_its_for
     let hub = journal.hub("");
     KAFKA.admin(&format!("set-committed {} {} 0 100", app.group, app.topic));
     for name in ["billing-7f9c6d-x2k4p", "billing-7f9c6d-m8zq5", "billing-7f9c6d-w7t2n"] {
-        let mut pod = journal.sidecar(name, "");
+        let (mut pod, began_at) = (journal.sidecar(name, ""), Timestamp::now());
         let mut reader =
             app.reader(&pod, "librdkafka session.timeout.ms=1000 heartbeat.interval.ms=100", &format!("client={name}"));
         reader.await_record(0, 999);
-        hub.await_position(json!({"instance": name, "delivered_offset": 1000}));
+        hub.await_fetch_since(began_at, json!({"instance": name, "delivered_offset": 1000}));
         assert_eq!(pod.alarms(), [] as [Value; 0]);
         // As when a node is lost: neither says goodbye.
         pod.process.kill();

@@ -65,12 +65,7 @@ impl App {
     fn resume_at_the_end(&self, proxy: &Offsetwatch, end: i64) -> Process {
         let began_at = jiff::Timestamp::now();
         let mut reader = self.reader(&proxy.address, "librdkafka", "reset=latest commit=auto");
-        // The reader before it may have fetched at the end too.
-        eventually(|| {
-            let position = proxy.await_position(self.own(json!({"fetch_offset": end, "assigned": true})));
-            let fetched_at = position["fetched_at"].as_str().unwrap().parse().unwrap();
-            ensure(began_at < fetched_at, || "it has not fetched".into())
-        });
+        proxy.await_fetch_since(began_at, self.own(json!({"fetch_offset": end, "assigned": true})));
         self.admin("produce TOPIC 0 1");
         reader.await_record(0, end);
         assert_eq!(reader.records(0), [end]);

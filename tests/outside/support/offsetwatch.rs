@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::process::Process;
@@ -145,6 +146,16 @@ impl Offsetwatch {
     #[track_caller]
     pub fn await_position(&self, expected: Value) -> Value {
         eventually(|| find(self.list("positions"), &expected))
+    }
+
+    /// A position shows the fetches of the reader before until the new one's first.
+    #[track_caller]
+    pub fn await_fetch_since(&self, since: Timestamp, expected: Value) {
+        eventually(|| {
+            let position = find(self.list("positions"), &expected)?;
+            let fetched_at = position["fetched_at"].as_str().unwrap().parse().unwrap();
+            ensure(since < fetched_at, || format!("there is no fetch since {since} in {position}"))
+        });
     }
 
     #[track_caller]
