@@ -196,7 +196,12 @@ mod matrix {
 
         open("");
         browser.await_text("h1", "No open incidents in what could be seen");
-        browser.await_text("#pods tr", "tls a client speaks TLS");
+        eventually(|| {
+            let rows = browser.texts("#pods tr");
+            let is_blind =
+                |row: &String| row.starts_with("blind RUNNING\n") && row.contains("\ntls a client speaks TLS");
+            ensure(rows.iter().any(is_blind), || format!("the pods are {rows:?}"))
+        });
         browser.await_text("#pods tr", "dead SILENT");
         browser.type_into("input", &format!("{topic}\n"));
         browser.await_text("#groups mark", &topic);
