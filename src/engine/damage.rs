@@ -120,6 +120,11 @@ impl Damage {
         self.deleted.into_iter().chain(self.skipped)
     }
 
+    /// From the first to the last offset that the reader did not get.
+    pub fn missed_span(&self) -> Option<Range> {
+        Range::new(self.deleted.or(self.skipped)?.from(), self.skipped.or(self.deleted)?.to())
+    }
+
     pub fn is_loss(&self) -> bool {
         self.done().iter().any(|(_, range)| range.is_some())
     }

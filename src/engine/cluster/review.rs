@@ -180,10 +180,10 @@ impl Cluster {
         let end =
             end.map(|end| books.reader.filter(|run| run.position >= end).map_or(end, |run| run.records_end.min(end)));
         let is_exported = |run: &&Run| {
-            let is_recent = run.end.as_ref().is_none_or(|end| now.since(end.at) < PUBLISH_ENDED_FOR)
-                || Some(run.id) == reader.map(|it| it.id);
+            let is_last = reader.is_some_and(|it| it.id == run.id);
+            let is_recent = is_last || run.end.as_ref().is_none_or(|end| now.since(end.at) < PUBLISH_ENDED_FOR);
             // With no offset stored, only its last run tells the next hub how far the group had got.
-            let is_kept_by_hub = books.stored.is_none() && Some(run.id) == reader.map(|it| it.id);
+            let is_kept_by_hub = is_last && books.stored.is_none();
             let is_wanted = if self.settings.is_hub { is_kept_by_hub } else { self.settings.exports_runs && is_recent };
             is_wanted && key.reader.group().is_some()
         };

@@ -136,9 +136,13 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn findings(&mut self) -> impl Iterator<Item = &mut Finding<'a>> {
+        self.closed.iter_mut().chain(self.open.as_mut().map(|(open, _)| open))
+    }
+
     /// Nobody can read a record after its deletion. So the group had got it before the journal's first run.
     fn recall(&mut self, ranges: &Ranges) {
-        for Finding { damage, cause, .. } in self.closed.iter_mut().chain(self.open.as_mut().map(|(open, _)| open)) {
+        for Finding { damage, cause, .. } in self.findings() {
             let Some(deleted) = damage.deleted.filter(|_| cause.kind() != Kind::LogTruncated) else { continue };
             let had = ranges.with_status(Status::Consumed).find(|it| (it.from()..it.to()).contains(&deleted.from()));
             let rest = |range: Range| Range::new(range.from().max(had.map_or(0, Range::to)), range.to());
@@ -244,7 +248,7 @@ impl<'a> Walk<'a> {
 
     /// The log ends at `end`, so what was skipped beyond that is no longer there to be read.
     pub(super) fn cut(&mut self, end: i64) {
-        for Finding { damage, severity, .. } in self.closed.iter_mut().chain(self.open.as_mut().map(|(open, _)| open)) {
+        for Finding { damage, severity, .. } in self.findings() {
             let Some(skipped) = damage.skipped else { continue };
             damage.skipped = Range::new(skipped.from(), skipped.to().min(end));
             *severity = if damage.is_loss() { *severity } else { Severity::Info };

@@ -41,7 +41,7 @@ fn compare(old: &Incident, new: &Incident, is_rereading: bool) -> Option<Match> 
     if old.kind != new.kind || !is_same_reader || old.topic_id.zip(new.topic_id).is_some_and(|(a, b)| a != b) {
         return None;
     }
-    let (is_open, has_missed) = (old.state == State::Open, missed(old).is_some());
+    let (is_open, has_missed) = (old.state == State::Open, old.damage.missed_span().is_some());
     let is_in_same_place = old.offset == new.offset || overlaps;
     let is_elsewhere = has_missed && !is_in_same_place && old.kind != Kind::TopicRecreated;
     let (gap, is_closed) = (
@@ -77,11 +77,7 @@ fn compare(old: &Incident, new: &Incident, is_rereading: bool) -> Option<Match> 
     is_alike.then_some(Match::Likely)
 }
 
-fn missed(Incident { damage, .. }: &Incident) -> Option<Range> {
-    Range::new(damage.deleted.or(damage.skipped)?.from(), damage.skipped.or(damage.deleted)?.to())
-}
-
 /// A reader that has only been refused so far has an offset and no range.
 fn span(incident: &Incident) -> Option<Range> {
-    missed(incident).or_else(|| Range::new(incident.offset?, incident.offset?.saturating_add(1)))
+    incident.damage.missed_span().or_else(|| Range::new(incident.offset?, incident.offset?.saturating_add(1)))
 }

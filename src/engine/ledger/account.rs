@@ -178,8 +178,10 @@ impl Account {
         let (mut runs, mut reports) = (self.runs.iter().peekable(), self.reports.iter().peekable());
         let mut recalled = self.recalled.as_deref();
         std::iter::from_fn(move || {
-            let next_at = runs.peek().map(|run| run.began_at).into_iter().chain(reports.peek().map(|it| it.at)).min();
-            if let Some(recalled) = recalled.take_if(|it| next_at.is_none_or(|at| it.at < at)) {
+            let is_next = |it: &mut &Recalled| {
+                runs.peek().is_none_or(|run| it.at < run.began_at) && reports.peek().is_none_or(|next| it.at < next.at)
+            };
+            if let Some(recalled) = recalled.take_if(is_next) {
                 return Some(Fact::Recalled(recalled));
             }
             let report = reports.next_if(|report| runs.peek().is_none_or(|run| report.at <= run.began_at));

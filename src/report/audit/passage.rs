@@ -84,7 +84,6 @@ impl Passage {
     }
 }
 
-/// From the first to the last offset that an incident's reader did not get.
-pub fn missed(Incident { damage, .. }: &Incident) -> Option<(i64, i64)> {
-    Some((damage.deleted.or(damage.skipped)?.from(), damage.skipped.or(damage.deleted)?.to()))
+pub fn missed(incident: &Incident) -> Option<(i64, i64)> {
+    incident.damage.missed_span().map(|span| (span.from(), span.to()))
 }
