@@ -7,6 +7,7 @@ mod observation;
 mod offsets;
 mod sasl;
 mod sessions;
+mod shares;
 #[cfg(test)]
 mod tests;
 
