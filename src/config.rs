@@ -3,6 +3,7 @@
 mod command_flags;
 mod engine;
 mod fleet;
+mod groups;
 mod history;
 mod load;
 mod outputs;
@@ -17,8 +18,9 @@ mod webhook;
 
 use std::path::PathBuf;
 
-use engine::{DetectConfig, GroupConfig, ProbeConfig};
+use engine::{DetectConfig, ProbeConfig};
 pub use fleet::{HubConfig, JournalConfig, Pattern};
+use groups::GroupConfig;
 use history::CheckpointConfig;
 pub use history::HistoryConfig;
 pub use load::{Override, load};

@@ -19,10 +19,12 @@ mod health;
 mod incident;
 mod incidents;
 mod inquiry;
+mod kind;
 mod ledger;
 mod position;
 mod probing;
 mod recovery;
+mod rules;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -37,11 +39,12 @@ pub use damage::{Damage, Range};
 pub use event::{Counter, Event, Labels, PositionKey, Timed};
 pub use incident::{Evidence, Incident, Kind, Outcome, Severity, State};
 use incidents::Incidents;
-pub use inquiry::{Answers, Assigned, Questions};
+pub use inquiry::{Answers, Assigned, Questions, ShareAnswer, ShareOffset};
 use jiff::SignedDuration;
-pub use ledger::{Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
+pub use ledger::{Attribution, Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
 pub use position::Position;
 pub use recovery::{Copied, MAX_REASON_CHARS, Place, Recoveries, Recovery, Target};
+pub use rules::{OwnLabels, Rule, Rules, Subject};
 pub use settings::Settings;
 
 use crate::conversation::Observation;

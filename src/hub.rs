@@ -69,6 +69,7 @@ impl Hub {
         let positions_a_tick = usize::MAX;
         let engine = Engine::new(engine::Settings {
             is_hub: true,
+            is_one_of_a_fleet: false,
             positions_a_tick,
             max_positions: MAX_POSITIONS,
             ..settings.engine.clone()

@@ -3,6 +3,7 @@
 
 mod expiry;
 mod round;
+mod shares;
 mod standing;
 
 use std::sync::Arc;

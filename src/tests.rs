@@ -41,8 +41,10 @@ fn imports_run_one_way() {
 }
 
 /// The same inside the engine.
-const ENGINE_LAYERS: [&[&str]; 10] = [
-    &["settings", "damage", "inquiry"],
+const ENGINE_LAYERS: [&[&str]; 12] = [
+    &["kind", "damage", "inquiry"],
+    &["rules"],
+    &["settings"],
     &["ledger"],
     &["incident", "position"],
     &["recovery"],

@@ -23,6 +23,8 @@ mod partitions;
 pub mod produce;
 pub mod sasl;
 pub mod shape;
+pub mod share;
+pub mod share_offsets;
 pub mod streams_group;
 pub mod tail;
 #[cfg(test)]
@@ -152,6 +154,8 @@ observed! {
     TxnOffsetCommit: transaction::COMMIT, transaction::CommitRequest, transaction::CommitReply;
     EndTxn: transaction::END, transaction::EndRequest, transaction::EndReply;
     OffsetForLeaderEpoch: leader_epoch::API, leader_epoch::Request, leader_epoch::Reply;
+    ShareFetch: share::FETCH, share::Request<true>, share::Reply<true>;
+    ShareAcknowledge: share::ACKNOWLEDGE, share::Request<false>, share::Reply<false>;
     DeleteGroups: deletion::GROUPS, deletion::GroupsRequest, deletion::GroupsReply;
     OffsetDelete: deletion::OFFSETS, deletion::OffsetsRequest, deletion::OffsetsReply;
     DeleteRecords: deletion::RECORDS, deletion::RecordsRequest, deletion::RecordsReply;

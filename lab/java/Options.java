@@ -44,6 +44,11 @@ final class Options {
         return Optional.ofNullable(values.get(key));
     }
 
+    /** Whether the key's value, a list with commas, has this offset. */
+    boolean lists(String key, long offset) {
+        return get(key).filter(list -> List.of(list.split(",")).contains(String.valueOf(offset))).isPresent();
+    }
+
     String require(String key) {
         return get(key).orElseThrow(() -> new IllegalArgumentException("missing key " + key));
     }

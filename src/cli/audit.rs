@@ -21,7 +21,7 @@ The exit status is 0 if every offset was consumed or recovered, and 3 if any was
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Whose offsets to account for
+    /// Whose offsets to account for; for a reader with no group, its client id
     #[arg(long)]
     group: Name,
     /// Only those of this topic

@@ -1,4 +1,4 @@
-//! The settings of topics and brokers.
+//! The settings of topics, groups and brokers.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -14,6 +14,7 @@ use crate::model::{HostPort, Name};
 const API: &str = "DescribeConfigs";
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 const MAX_TOPICS_PER_REQUEST: usize = 1_000;
 
 /// The values in force, defaults included.
@@ -48,6 +49,16 @@ impl Client {
             }
         }
         Ok(configs)
+    }
+
+    /// A group whose settings cannot be read is left out.
+    pub async fn group_configs(&self, groups: &[Name], keys: &[&str]) -> Result<BTreeMap<Name, Config>, Error> {
+        let reply = self.pool.call_any(&request(groups.iter().map(|group| resource(GROUP, group, keys)))).await?;
+        let read = |result: &DescribeConfigsResult| {
+            let group = Name::from(result.resource_name.as_str());
+            config(result, Operation::DescribeConfigs.on_group(&group)).ok().map(|config| (group, config))
+        };
+        Ok(reply.results.iter().filter_map(read).collect())
     }
 
     /// Only the broker itself knows them.

@@ -1,5 +1,7 @@
 //! Which groups there are, and who is in them.
 
+mod shares;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest};
@@ -36,6 +38,9 @@ pub struct Member {
     pub topics: Option<Vec<Name>>,
 }
 
+/// Groups, each with whether it has members.
+type InUse = Vec<(Name, bool)>;
+
 impl Client {
     /// Those that this broker coordinates, and that we may describe.
     pub async fn groups_of(&self, broker: &HostPort) -> Result<Vec<Name>, Error> {
@@ -43,11 +48,18 @@ impl Client {
     }
 
     /// The same, each with whether it has members.
-    pub async fn groups_in_use(&self, broker: &HostPort) -> Result<Vec<(Name, bool)>, Error> {
+    pub async fn groups_in_use(&self, broker: &HostPort) -> Result<InUse, Error> {
+        Ok(self.groups_by_type(broker).await?.0)
+    }
+
+    /// The same, and then the share groups, which have no committed offsets.
+    pub async fn groups_by_type(&self, broker: &HostPort) -> Result<(InUse, InUse), Error> {
         let groups = self.retrying(|| self.list_groups(broker)).await?;
-        // A share group has no committed offsets.
-        let groups = groups.iter().filter(|group| !group.group_type.eq_ignore_ascii_case("share"));
-        Ok(groups.map(|group| (group.group_id.as_str().into(), has_members(group))).collect())
+        let of_type = |is_share| {
+            let own = groups.iter().filter(|group| group.group_type.eq_ignore_ascii_case("share") == is_share);
+            own.map(|group| (group.group_id.as_str().into(), has_members(group))).collect()
+        };
+        Ok((of_type(false), of_type(true)))
     }
 
     pub async fn membership(&self, group: Name) -> Result<Membership, Error> {

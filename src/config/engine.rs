@@ -1,13 +1,10 @@
 //! The sections that become the engine's settings: thresholds, the probe and the groups.
 
-use std::collections::HashMap;
-
 use serde::Deserialize;
 
-use super::values::{Span, Text};
-use super::{Config, ConfigError};
+use super::values::Span;
+use super::{Config, ConfigError, groups};
 use crate::engine::Settings;
-use crate::model::Name;
 
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,26 +44,8 @@ impl Default for ProbeConfig {
     }
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct GroupConfig {
-    name: Text,
-    client_id: Option<Text>,
-    #[serde(default)]
-    strict: bool,
-}
-
 impl Config {
     pub fn engine(&self) -> Result<Settings, ConfigError> {
-        let mut group_of_client: HashMap<Name, Name> = HashMap::new();
-        for GroupConfig { name: Text(name), client_id, .. } in &self.groups {
-            let Some(Text(client_id)) = client_id else { continue };
-            if let Some(other) = group_of_client.insert(client_id.clone(), name.clone()).filter(|other| other != name) {
-                return Err(ConfigError(format!(
-                    "groups: client_id `{client_id}` is given to both `{other}` and `{name}`"
-                )));
-            }
-        }
         if self.probe.interval.0.is_zero() {
             return Err(ConfigError::new("probe.interval: must be more than 0s; probe.enabled turns it off"));
         }
@@ -84,8 +63,8 @@ impl Config {
             remember_for: self.history.max_age,
             is_probing: self.probe.enabled,
             probe_interval: self.probe.interval.0,
-            group_of_client,
-            strict_groups: self.groups.iter().filter(|group| group.strict).map(|group| group.name.0.clone()).collect(),
+            rules: groups::rules(&self.groups)?.into(),
+            is_one_of_a_fleet: self.journal.topic.is_some() || !self.journal.bootstrap.0.is_empty(),
             command_flags: self.command_flags(),
             ..Settings::default()
         })

@@ -1,7 +1,7 @@
 //! Says what a request and its reply mean, in the light of those before them on the connection.
 
 use super::sessions::Mirror;
-use super::{Listener, Observation, membership, offsets};
+use super::{Listener, Observation, membership, offsets, shares};
 use crate::model::{Name, Time};
 use crate::wire::addresses::{Address, Found};
 use crate::wire::streams_group::Subtopology;
@@ -46,6 +46,7 @@ impl Interpreter {
         if matches!(
             asked.request,
             Request::Fetch(_)
+                | Request::ShareFetch(_)
                 | Request::Heartbeat(_)
                 | Request::ConsumerGroupHeartbeat(_)
                 | Request::StreamsGroupHeartbeat(_)
@@ -113,6 +114,10 @@ impl Interpreter {
             (Request::OffsetDelete(request), Reply::OffsetDelete(reply)) => offsets::deleted(request, &reply),
             (_, Reply::DeleteRecords(reply)) => Some(offsets::records_deleted(&reply)),
             (Request::EndTxn(request), Reply::EndTxn(reply)) => offsets::transaction_ended(request, Some(reply.error)),
+            (Request::ShareFetch(request), Reply::ShareFetch(reply)) => shares::exchanged(request, Some(reply)),
+            (Request::ShareAcknowledge(request), Reply::ShareAcknowledge(reply)) => {
+                shares::exchanged(request, Some(reply))
+            }
             (Request::JoinGroup(request), Reply::JoinGroup(reply)) => membership::joined(&request, &reply),
             (Request::SyncGroup(request), Reply::SyncGroup(reply)) => {
                 membership::synced(&request, &reply, self.protocol_type.as_ref())?
@@ -133,6 +138,8 @@ fn without_reply(at: Time, request: Request) -> Option<Observation> {
     match request {
         Request::OffsetCommit(request) => Some(offsets::commit(at, request, None, &[])),
         Request::TxnOffsetCommit(request) => Some(offsets::commit(at, request.commit, Some(request.transaction), &[])),
+        Request::ShareFetch(request) => shares::exchanged(request, None),
+        Request::ShareAcknowledge(request) => shares::exchanged(request, None),
         Request::EndTxn(request) => offsets::transaction_ended(request, None),
         Request::ConsumerGroupHeartbeat(request) => membership::consumer_heartbeat(request, None),
         Request::StreamsGroupHeartbeat(request) => membership::streams_heartbeat(request, None, &[]),

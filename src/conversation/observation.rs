@@ -1,9 +1,11 @@
 //! What a conversation reports: facts about offsets, free of API versions and fetch sessions.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::{Committed, ErrorCode, Name, Row, Time, Topic};
 use crate::wire::fetch::Answer;
+use crate::wire::share::Acknowledged;
 use crate::wire::transaction::Transaction;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +41,7 @@ pub enum Observation {
         transaction: Transaction,
         is_committed: bool,
     },
+    Shared(ShareExchange),
     Membership(Membership),
     /// A member left, or the coordinator no longer knows it.
     MemberGone {
@@ -163,6 +166,26 @@ impl Attempt {
     }
 }
 
+/// One request of a share group's member, with its reply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ShareExchange {
+    pub group: Name,
+    /// The member closes its session.
+    pub is_last: bool,
+    /// How long it may hold what it has acquired or renewed.
+    pub lock: Duration,
+    pub partitions: Vec<Row<Shared>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shared {
+    pub acknowledged: Vec<(Range<i64>, Acknowledged)>,
+    /// To those acknowledgements. `None` when no reply came.
+    pub answer: Option<ErrorCode>,
+    /// Each with the number of its delivery.
+    pub acquired: Vec<(Range<i64>, i16)>,
+}
+
 /// A member is alive. Each `None` means "as before".
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Membership {
@@ -220,7 +243,7 @@ impl Observation {
     pub fn can_wait(&self) -> bool {
         match self {
             Self::Membership(news) => news.assigned.is_none() && news.owned.is_none() && news.rebalance.is_none(),
-            Self::Software(_) => true,
+            Self::Software(_) | Self::Shared(_) => true,
             _ => self.is_routine(),
         }
     }
@@ -240,6 +263,11 @@ impl Observation {
             }
             Self::OffsetsDeleted { partitions, .. } => partitions.as_ref().map_or(0, Vec::len),
             Self::Commit(commit) => commit.attempts.iter().map(|row| rows_of(&row.data.committed)).sum(),
+            Self::Shared(exchange) => exchange
+                .partitions
+                .iter()
+                .map(|row| 1 + (row.data.acknowledged.len() + row.data.acquired.len()) / 8)
+                .sum(),
             Self::Membership(membership) => membership.assigned.iter().chain(&membership.owned).map(Vec::len).sum(),
             Self::Software(_)
             | Self::TransactionEnded { .. }

@@ -6,15 +6,17 @@ mod commits;
 mod fetches;
 mod members;
 mod offers;
+mod shares;
 mod ties;
 mod transactions;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use members::Member;
 use offers::Start;
+use shares::ShareSessions;
 use transactions::Transactions;
 
 use super::event::Event;
@@ -45,6 +47,9 @@ pub struct Attributor {
     /// By group and member id.
     members: BTreeMap<(Name, Name), Member>,
     transactions: Transactions,
+    shares: ShareSessions,
+    /// Open connections on which a reader's start may have gone unseen.
+    with_gaps: HashSet<u64>,
     swept_at: Time,
 }
 
@@ -126,6 +131,10 @@ impl Attributor {
             Observation::TransactionEnded { transaction, is_committed } => {
                 self.transaction_ended(id, &transaction, is_committed, out)
             }
+            Observation::Shared(exchange) => {
+                let who = self.who(id, 0);
+                self.shares.exchange(id, &who, exchange, out)
+            }
             Observation::Membership(news) => self.member_heard(id, news, out),
             Observation::MemberGone { group, member, departure } => self.member_gone(&(group, member), &departure, out),
             Observation::Metadata { .. }
@@ -138,6 +147,8 @@ impl Attributor {
     /// Only the first word says who ended it.
     pub fn close(&mut self, id: u64, by_client: bool, out: &mut Out) {
         self.end_gap(id, out);
+        self.with_gaps.remove(&id);
+        self.shares.close(id, out);
         let Some(connection) = self.connections.get_mut(&id).filter(|it| it.closed.is_none()) else { return };
         connection.closed = Some((out.now, by_client));
         let (client, tool_runs) = (connection.client.clone(), std::mem::take(&mut connection.tool_runs));
@@ -159,6 +170,9 @@ impl Attributor {
     /// Observations of one connection have been lost, and may be until its next one.
     pub fn gap(&mut self, source: &Source, client_id: Option<Name>, sight: Sight, out: &mut Out) {
         let id = if client_id.is_some() { self.open(source, client_id) } else { source.connection };
+        if sight == Sight::LacksAnything {
+            self.with_gaps.insert(id);
+        }
         self.connections.entry(id).and_modify(|connection| connection.gap = connection.gap.max(Some(sight)));
         self.taint(id, sight, out);
     }
@@ -171,6 +185,7 @@ impl Attributor {
         self.swept_at = now;
         self.review_members(out);
         self.transactions.expire(now);
+        self.shares.expire_locks(out);
         self.clients.values_mut().for_each(|client| client.starts.retain(|_, start| start.is_current(now)));
         self.clients.values_mut().filter(|client| client.starts.is_empty()).for_each(|it| it.starts.shrink_to_fit());
         let is_old =
@@ -184,6 +199,8 @@ impl Attributor {
         self.connections.extend(other.connections);
         self.members.extend(other.members);
         self.transactions.absorb(other.transactions);
+        self.shares.absorb(other.shares);
+        self.with_gaps.extend(other.with_gaps);
         for (key, client) in other.clients {
             let own = self.clients.entry(key).or_default();
             own.connections.extend(client.connections);
@@ -204,6 +221,7 @@ impl Attributor {
             client.starts = client.starts.drain().map(|(partition, start)| (named(&partition), start)).collect();
         }
         self.members.values_mut().for_each(|member| member.rename(named));
+        self.shares.rename(named);
     }
 
     fn open(&mut self, source: &Source, client_id: Option<Name>) -> u64 {
@@ -224,6 +242,7 @@ impl Attributor {
 
     /// A connection that fetches taints its own runs. Any other may have carried its client's commits.
     fn taint(&mut self, id: u64, sight: Sight, out: &mut Out) {
+        self.shares.lose_sight(id);
         let Some(connection) = self.connections.get(&id) else { return };
         let is_for_commits =
             sight == Sight::LacksAnything && (connection.streams.is_empty() || !connection.groups.is_empty());

@@ -1,7 +1,9 @@
 //! One cluster: its ledger, and all that feeds it.
 
 mod copies;
+mod positions;
 mod review;
+mod shares;
 mod sources;
 
 use std::collections::{BTreeSet, VecDeque};

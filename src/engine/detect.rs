@@ -2,7 +2,7 @@
 //!
 //! [`walk`] posts the facts to the [`books`] in order, and [`damage`] decides every loss as a run starts. [`stored`]
 //! and [`commits`] note what would send the next reader astray, and [`proof`] says whether all readers were watched.
-//! [`conditions`] has what is only stuck or at risk, and when to look again.
+//! [`restart`] is for readers that keep their own offsets, and [`shares`] for share groups. [`conditions`] has what is only stuck or at risk, and when to look again.
 
 mod books;
 mod commits;
@@ -10,7 +10,9 @@ mod conditions;
 mod damage;
 mod finding;
 mod proof;
+mod restart;
 mod retention;
+mod shares;
 mod stored;
 mod walk;
 
@@ -20,6 +22,7 @@ pub use stored::AT_ONCE;
 
 use super::incident::Severity;
 use super::ledger::{Account, Current, Group, Key, Log};
+use super::rules::Rule;
 use super::settings::Settings;
 use crate::model::Time;
 
@@ -35,7 +38,10 @@ pub struct Scope<'a> {
     pub copies_from: Option<i64>,
     /// When the offsets of several groups were found gone or gone back, all at once.
     pub many_fell_at: Option<Time>,
+    /// Its runs are those of one application, which would be recognised in another pod.
+    pub is_one_reader: bool,
     pub settings: &'a Settings,
+    pub rule: &'a Rule,
     pub now: Time,
 }
 
@@ -49,6 +55,7 @@ pub struct Verdict<'a> {
 pub fn judge(scope: Scope<'_>) -> Verdict<'_> {
     let (books, findings) = walk::find(scope);
     let mut verdict = Verdict { books, findings, due: None };
+    shares::find(scope, &mut verdict);
     if scope.account.is_watched() || scope.account.trouble.is_some() {
         conditions::find(scope, &mut verdict);
     } else {
@@ -60,8 +67,8 @@ pub fn judge(scope: Scope<'_>) -> Verdict<'_> {
 impl Scope<'_> {
     /// For what may well be meant, such as a seek or a pause.
     fn severity_of_habit(&self) -> Severity {
-        let is_strict = |group| self.settings.is_every_group_strict || self.settings.strict_groups.contains(group);
-        if self.key.reader.group().is_some_and(is_strict) { Severity::Warning } else { Severity::Info }
+        let is_usually_strict = self.settings.is_every_group_strict && self.key.reader.group().is_some();
+        if is_usually_strict || self.rule.is_strict == Some(true) { Severity::Warning } else { Severity::Info }
     }
 
     /// Kafka Streams deletes from such topics whatever it has committed.

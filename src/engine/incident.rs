@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
 use super::damage::{Damage, Range, RecordTimes};
+pub use super::kind::Kind;
 use super::ledger::{Attribution, RunId};
+use super::rules::OwnLabels;
 use crate::model::{Name, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,12 @@ pub struct Incident {
     pub group: Option<Name>,
     pub attribution: Attribution,
     pub client_id: Option<Name>,
+    /// From the rules for its group.
+    #[serde(default, skip_serializing_if = "OwnLabels::is_empty")]
+    pub labels: OwnLabels,
+    /// Setting a consumer group's offset would not move its reader.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_commits: bool,
     pub topic: Option<Name>,
     pub topic_id: Option<TopicId>,
     pub partition: i32,
@@ -136,37 +144,6 @@ pub enum Finder {
 pub struct Evidence {
     pub at: Timestamp,
     pub what: String,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr, VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    OffsetOutOfRange,
-    CommitFailed,
-    OffsetLost,
-    CommitRewind,
-    CommitAhead,
-    CommitStalled,
-    CommitOffByOne,
-    UncommittedExit,
-    StartedWithoutOffset,
-    LogTruncated,
-    TopicRecreated,
-    PositionJump,
-    ReplayLoop,
-    PartitionAbandoned,
-    TransactionBlocked,
-    RetentionRisk,
-}
-
-impl Kind {
-    /// Where the docs explain it.
-    pub fn runbook(self) -> String {
-        format!("docs/incidents.md#{}", <&str>::from(self))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]

@@ -303,6 +303,7 @@ impl Incidents {
                 | ReplayLoop
                 | RetentionRisk
                 | StartedWithoutOffset
+                | RecordsDropped
         );
         let first = if is_shared && group.is_some() { 0 } else { salt };
         let ids = (0_u64..).map(|repeat| {

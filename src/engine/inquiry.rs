@@ -18,6 +18,8 @@ pub struct Questions {
     pub bounds: Vec<(Name, i32)>,
     /// By group.
     pub commits: BTreeMap<Name, Vec<(Name, i32)>>,
+    /// Those of them that are share groups.
+    pub share_groups: BTreeSet<Name>,
     /// Groups whose members to look up.
     pub members: BTreeSet<Name>,
 }
@@ -34,10 +36,26 @@ pub struct Answers {
     pub bounds: Vec<Row<Listed>>,
     /// By group, and only for topics that still existed afterwards: deleting one removes its offsets.
     pub commits: Vec<(Name, Vec<Row<Option<Committed>>>)>,
+    pub shares: Vec<ShareAnswer>,
     /// The topics that each group's members are assigned. A group that is not here has not been looked up.
     pub members: BTreeMap<Name, Assigned>,
     /// The leader epoch of each partition of `__consumer_offsets`. It rises when a coordinator changes or restarts.
     pub coordinator_epochs: Vec<i32>,
+}
+
+#[derive(Debug)]
+pub struct ShareAnswer {
+    pub group: Name,
+    pub delivery_limit: Option<i16>,
+    pub offsets: Vec<Row<Option<ShareOffset>>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShareOffset {
+    /// The brokers store it only now and then, so it trails behind the records that are done with.
+    pub start: i64,
+    /// The end of the log less the lag. It is too low by what was written between those two answers.
+    pub done: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,6 +68,9 @@ pub enum Assigned {
 
 impl Answers {
     pub fn rows(&self) -> usize {
-        self.topics.len() + self.bounds.len() + self.commits.iter().map(|(_, rows)| rows.len()).sum::<usize>()
+        let offsets = self.commits.iter().map(|(_, rows)| rows.len());
+        self.topics.len()
+            + self.bounds.len()
+            + offsets.chain(self.shares.iter().map(|it| it.offsets.len())).sum::<usize>()
     }
 }

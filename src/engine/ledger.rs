@@ -6,6 +6,7 @@
 //!         └ group ─┬ members     progress and departures
 //!                  └ account ─┬ runs      one for each unbroken pass over the partition
 //!                             ├ reports   what the coordinator said that it has stored
+//!                             ├ shares    what the members of a share group accepted, and what it missed
 //!                             └ settled   the ranges that older facts came to
 //! ```
 
@@ -15,7 +16,9 @@ mod group;
 mod key;
 mod log;
 mod ranges;
+mod rhythm;
 mod run;
+mod shares;
 mod topics;
 
 use std::cmp::Reverse;
@@ -32,6 +35,7 @@ pub use key::{Key, Partition, Reader};
 pub use log::Log;
 pub use ranges::{Ranges, Status};
 pub use run::*;
+pub use shares::{Miss, MissedBy, Shares};
 pub use topics::{Current, Learned, MAX_TOPIC_IDS, Topics, tag_of};
 
 use crate::model::{Name, Row, Time, TopicRef};
@@ -207,6 +211,7 @@ impl Ledger {
             account.runs.sort_by_key(|run| run.began_at);
             other.reports.into_iter().for_each(|report| account.report(report));
             account.fetches = other.fetches.or(account.fetches.take());
+            account.shares = other.shares.or(account.shares.take());
             account.trouble = other.trouble.or(account.trouble.take());
         });
     }

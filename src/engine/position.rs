@@ -3,13 +3,18 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::damage::Range;
 use super::ledger::{Attribution, Ranges, Run};
 use crate::model::{Name, TopicId};
+
+const ACCEPTED_A_RECORD: usize = 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub cluster_id: Option<Name>,
     pub group: Option<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub share_group: bool,
     pub attribution: Attribution,
     /// The groups between which an ambiguous reader cannot be told apart.
     pub candidates: Vec<Name>,
@@ -23,6 +28,9 @@ pub struct Position {
     pub fetch_offset: Option<i64>,
     pub fetched_at: Option<Timestamp>,
     pub delivered_offset: Option<i64>,
+    /// Where a reader that does not commit stands. It takes the commit's place in the lag and the margin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_offset: Option<i64>,
     pub committed_offset: Option<i64>,
     /// `None` for a commit that was already there when it was first seen, which was then at `committed_before`.
     pub committed_at: Option<Timestamp>,
@@ -48,6 +56,9 @@ pub struct Position {
     pub runs: Vec<Run>,
     #[serde(default, skip_serializing)]
     pub broker: Option<Name>,
+    /// And these, which the members of a share group accepted.
+    #[serde(default, skip_serializing)]
+    pub accepted: Vec<Range>,
 }
 
 impl Position {
@@ -69,14 +80,22 @@ impl Position {
 
     /// Negative once retention has overtaken the commit.
     pub fn retention_margin(&self) -> Option<i64> {
-        Some(self.committed_offset?.saturating_sub(self.log_start_offset?))
+        Some(self.read_offset.or(self.committed_offset)?.saturating_sub(self.log_start_offset?))
+    }
+
+    /// Whether a hub has any use for it.
+    pub fn has_facts(&self) -> bool {
+        !self.runs.is_empty() || (self.share_group && self.client_id.is_some())
     }
 
     /// Whether a hub should hear of it before the next checkpoint, since the pod may not live that long.
     pub fn is_news_after(&self, earlier: Option<&Self>) -> bool {
         let is_known =
             |run: &Run| earlier.is_some_and(|it| it.runs.iter().any(|known| known.milestones() == run.milestones()));
+        // Only so many are kept, so a hub must hear of them as the oldest go.
+        let kept = |it: &Self| (it.accepted.first().map(|first| first.from()), it.accepted.len() / ACCEPTED_A_RECORD);
         !self.runs.iter().all(is_known)
+            || (!self.accepted.is_empty() && earlier.map(kept) != Some(kept(self)))
             || (!self.runs.is_empty() && earlier.is_some_and(|it| self.committed_offset < it.committed_offset))
     }
 }

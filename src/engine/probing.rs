@@ -78,7 +78,7 @@ impl Probing {
                 (account.reader().is_some_and(|run| run.is_live()), doubts.contains(partition));
             let Some(topic) = partition
                 .topic()
-                .filter(|_| account.is_watched() && (is_read || is_in_doubt || reader.group().is_some()))
+                .filter(|_| account.is_watched() && (is_read || is_in_doubt || reader.has_lasting_name()))
             else {
                 return;
             };
@@ -94,6 +94,8 @@ impl Probing {
             }
             // A partition that nobody holds here may be read elsewhere.
             let is_wanted = account.stored().is_some() && (!is_read || is_stale(Some(account.confirmed_at)));
+            let is_wanted = is_wanted || account.shares.is_some();
+            questions.share_groups.extend(reader.group().filter(|_| account.shares.is_some()).cloned());
             let turn = if is_in_doubt { Time::default() } else { account.confirmed_at };
             commits.extend(reader.group().filter(|_| is_wanted).map(|group| (turn, group.clone(), place, is_read)));
         };

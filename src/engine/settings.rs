@@ -1,10 +1,11 @@
 //! What the operator can tell the engine.
 
-use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use wildmatch::WildMatch;
 
+use super::rules::Rules;
 use crate::model::Name;
 
 #[derive(Clone, Debug)]
@@ -23,9 +24,7 @@ pub struct Settings {
     pub remember_for: Duration,
     pub is_probing: bool,
     pub probe_interval: Duration,
-    /// The operator's word on which group a client id belongs to.
-    pub group_of_client: HashMap<Name, Name>,
-    pub strict_groups: HashSet<Name>,
+    pub rules: Arc<Rules>,
     pub is_every_group_strict: bool,
     /// Groups whose incidents are only notes.
     pub ignored_groups: Vec<WildMatch>,
@@ -35,6 +34,8 @@ pub struct Settings {
     pub command_flags: Vec<(&'static str, Option<String>)>,
     /// Its facts come from sidecars and polling, and not from traffic.
     pub is_hub: bool,
+    /// It publishes to a hub, so other proxies see other readers of the same partitions.
+    pub is_one_of_a_fleet: bool,
     /// Positions carry their runs, for a state folder or a journal.
     pub exports_runs: bool,
     /// About how many are reported at once. The rest wait for later ticks.
@@ -57,13 +58,13 @@ impl Default for Settings {
             remember_for: Duration::from_secs(14 * 86_400),
             is_probing: true,
             probe_interval: Duration::from_secs(30),
-            group_of_client: HashMap::new(),
-            strict_groups: HashSet::new(),
+            rules: Arc::default(),
             is_every_group_strict: false,
             ignored_groups: Vec::new(),
             dormant_after: None,
             command_flags: Vec::new(),
             is_hub: false,
+            is_one_of_a_fleet: false,
             exports_runs: false,
             positions_a_tick: 4_000,
             max_positions: 200_000,

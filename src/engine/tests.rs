@@ -9,6 +9,7 @@ mod handover;
 mod limits;
 mod offset_lost;
 mod out_of_range;
+mod own_offsets;
 mod positions;
 mod ranges;
 mod transactions;

@@ -31,14 +31,9 @@ impl Key {
         }
     }
 
-    /// Sorts before every other key of `group`.
-    pub fn first_of(group: &Name) -> Self {
-        let topic = TopicRef::Name("".into());
-        Self { reader: Reader::Group(group.clone()), cluster_id: None, topic, partition: i32::MIN }
-    }
-
-    pub fn is_of(&self, group: &str) -> bool {
-        matches!(&self.reader, Reader::Group(own) if **own == *group)
+    /// Sorts before every other key of `reader`.
+    pub fn first_of(reader: Reader) -> Self {
+        Self { reader, cluster_id: None, topic: TopicRef::Name("".into()), partition: i32::MIN }
     }
 
     /// The keys that `position` had before a Metadata reply named its cluster and its topic.

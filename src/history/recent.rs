@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use jiff::Timestamp;
 
-use super::key::Key;
+use super::key::{Key, Reader};
 use crate::engine::Position;
 use crate::model::{Name, TopicId, TopicRef};
 
@@ -79,7 +79,7 @@ impl Recent {
 
     /// Oldest first.
     pub fn of(&self, group: &Name) -> impl Iterator<Item = Position> {
-        let own = self.commits.iter().filter(|(key, _)| key.is_of(group));
+        let own = self.commits.iter().filter(move |(key, _)| matches!(&key.reader, Reader::Group(own) if own == group));
         own.map(|(key, commit)| commit.clone().into_position(key, group))
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::coverage::Sightings;
-use crate::engine::{Incident, Position, Recovery, Run};
+use crate::engine::{Incident, Position, Range, Recovery, Run};
 use crate::model::Name;
 
 pub const FORMAT: u64 = 1;
@@ -131,6 +131,8 @@ impl Record {
             broker: &'a Option<Name>,
             #[serde(skip_serializing_if = "<[_]>::is_empty")]
             runs: &'a [Run],
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            accepted: &'a [Range],
         }
         #[derive(Serialize)]
         struct Line<'a> {
@@ -145,8 +147,8 @@ impl Record {
             return self.write_line(out);
         };
         let stored = positions.iter().map(|position| {
-            let Position { waiting_since_millis, ref broker, ref runs, .. } = **position;
-            Stored { position, lag_seconds: position.lag_seconds(*at), waiting_since_millis, broker, runs }
+            let Position { waiting_since_millis, ref broker, ref runs, ref accepted, .. } = **position;
+            Stored { position, lag_seconds: position.lag_seconds(*at), waiting_since_millis, broker, runs, accepted }
         });
         let line = Line { format: FORMAT, r#type: "checkpoint", at, instance, reason, positions: stored.collect() };
         out.write_all(&[&serde_json::to_vec(&line)?[..], b"\n"].concat())

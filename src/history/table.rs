@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::key::Key;
-use crate::model::{Name, make_room};
+use super::key::{Key, Reader};
+use crate::model::make_room;
 
 const PARTITIONS_A_BLOCK: i32 = 64;
 
@@ -69,8 +69,9 @@ impl<V> Table<V> {
         self.blocks.into_values().flatten().map(|(_, value)| value)
     }
 
-    pub fn of_group(&mut self, group: &Name) -> impl Iterator<Item = &mut V> {
-        let own = self.blocks.range_mut(Key::first_of(group)..).take_while(|(key, _)| key.is_of(group));
+    pub fn of_reader(&mut self, reader: Reader) -> impl Iterator<Item = &mut V> {
+        let own =
+            self.blocks.range_mut(Key::first_of(reader.clone())..).take_while(move |(key, _)| key.reader == reader);
         own.flat_map(|(_, block)| block).map(|(_, value)| value)
     }
 }
@@ -104,7 +105,7 @@ mod tests {
             }
         }
         assert_eq!((table.len(), Vec::from_iter(table.values())), (plain.len(), Vec::from_iter(plain.values())));
-        plain.retain(|key, _| key.is_of("b"));
-        assert!(table.of_group(&"b".into()).eq(plain.values_mut()));
+        plain.retain(|key, _| key.reader == Reader::Group("b".into()));
+        assert!(table.of_reader(Reader::Group("b".into())).eq(plain.values_mut()));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::key::Key;
+use super::key::{Key, Reader};
 use super::recent::{Commit, Recent};
 use super::table::Table;
 use crate::engine::Position;
@@ -67,7 +67,7 @@ impl Tracker {
 
     /// A group's commits for which `is_wanted` holds, changed or not.
     pub fn take_commits(&mut self, group: &Name, is_wanted: impl Fn(&Position) -> bool) -> Positions {
-        let own = self.entries.of_group(group);
+        let own = self.entries.of_reader(Reader::Group(group.clone()));
         let due = own.filter(|entry| entry.position.committed_offset.is_some() && is_wanted(&entry.position));
         due.map(|entry| entry.take(&mut self.recent)).collect()
     }
@@ -80,13 +80,15 @@ impl Tracker {
         self.entries.values().map(|entry| entry.position.clone()).collect()
     }
 
-    /// Every commit of `group` that is still in memory; on each partition, oldest first.
+    /// Every commit of `group` that is still in memory; on each partition, oldest first. Then the positions of a
+    /// client with that id and no group.
     pub fn past_of(&mut self, group: &Name) -> Positions {
         let mut past: Positions = self.recent.of(group).map(Arc::new).collect();
-        for Entry { position, written, .. } in self.entries.of_group(group) {
+        for Entry { position, written, .. } in self.entries.of_reader(Reader::Group(group.clone())) {
             past.extend(written.clone().map(|commit| Arc::new(commit.into_position(&Key::of(position), group))));
             past.push(position.clone());
         }
+        past.extend(self.entries.of_reader(Reader::Client(Some(group.clone()))).map(|entry| entry.position.clone()));
         past
     }
 
@@ -107,7 +109,10 @@ impl Tracker {
         };
         let undone = (new.committed_offset < entry.position.committed_offset).then(|| entry.take(&mut self.recent));
         let holes = |it: &Position| (it.topic_id, Vec::from_iter(it.ranges.holes().copied()));
-        self.gone_back.extend((undone.is_some() || holes(&entry.position) != holes(new)).then(|| key.clone()));
+        // Without a commit, only this tells a later process that the reader did not stay where it had stopped.
+        let is_back = new.read_offset.is_some() && new.assigned && !entry.position.assigned;
+        self.gone_back
+            .extend((undone.is_some() || is_back || holes(&entry.position) != holes(new)).then(|| key.clone()));
         let old = std::mem::replace(&mut entry.position, new.clone());
         entry.has_changed = entry.has_changed || without_times(&old) != without_times(new);
         // A reader can come, commit and go between two reports.

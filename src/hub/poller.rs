@@ -36,6 +36,7 @@ pub struct Poller<F> {
 #[derive(Default)]
 struct Group {
     has_members: bool,
+    is_share: bool,
     /// Where it has a commit, or had one.
     partitions: BTreeSet<(Name, i32)>,
 }
@@ -88,11 +89,16 @@ impl<F: Fn(Message)> Poller<F> {
         let cluster = self.client.metadata(&[]).await?;
         // A group that has vanished is not listed, and must be asked for by name.
         let mut groups = self.known_groups(&cluster.cluster_id);
-        for listed in join_all(cluster.brokers.values().map(|broker| self.client.groups_in_use(broker))).await {
-            for (name, has_members) in listed.map_err(|error| errors.push(error)).unwrap_or_default() {
-                groups.entry(name).or_default().has_members |= has_members;
+        for listed in join_all(cluster.brokers.values().map(|broker| self.client.groups_by_type(broker))).await {
+            let (consumers, shares) = listed.map_err(|error| errors.push(error)).unwrap_or_default();
+            for (is_share, listed) in [(false, consumers), (true, shares)] {
+                for (name, has_members) in listed {
+                    let group = groups.entry(name).or_default();
+                    (group.has_members, group.is_share) = (group.has_members || has_members, is_share);
+                }
             }
         }
+        self.poll_uncommitted(&cluster.cluster_id, errors).await;
         groups.retain(|name, _| self.settings.poll_groups.iter().any(|pattern| pattern.matches(name)));
         let mut has_found_any = false;
         while !groups.is_empty() {
@@ -123,11 +129,27 @@ impl<F: Fn(Message)> Poller<F> {
         let members = groups.iter().filter(|(_, group)| group.has_members).map(|(name, _)| name.clone()).collect();
         let stopped = groups.values().filter(|group| !group.has_members).flat_map(|it| it.partitions.iter().cloned());
         let bounds = Vec::from_iter(BTreeSet::from_iter(stopped));
-        let mut stored = self.ask(Questions { topics, bounds, commits, members, ..Questions::default() }, errors).await;
+        let share_groups = groups.iter().filter(|(_, group)| group.is_share).map(|(name, _)| name.clone()).collect();
+        let questions = Questions { topics, bounds, commits, share_groups, members, ..Questions::default() };
+        let mut stored = self.ask(questions, errors).await;
         for (name, Group { has_members, .. }) in groups {
             stored.members.entry(name).or_insert(if has_members { Assigned::Unknown } else { Assigned::NoMembers });
         }
         (self.deliver)(Message::Polled(Box::new([ends, stored])));
+    }
+
+    /// A reader that does not commit is known only from the journal, which has nothing new once it has stopped.
+    async fn poll_uncommitted(&self, cluster_id: &Option<Name>, errors: &mut Vec<Error>) {
+        let mut partitions = BTreeSet::new();
+        self.views.each_position(|position| {
+            let is_wanted = position.cluster_id == *cluster_id && position.read_offset.is_some();
+            partitions.extend(position.topic.clone().filter(|_| is_wanted).map(|topic| (topic, position.partition)));
+        });
+        for bounds in Vec::from_iter(partitions).chunks(MAX_ROWS_AT_ONCE) {
+            let (topics, bounds) = (bounds.iter().map(|(topic, _)| topic.clone()).collect(), bounds.to_vec());
+            let ends = self.ask(Questions { topics, bounds, ..Questions::default() }, errors).await;
+            (self.deliver)(Message::Polled(Box::new([Answers::default(), ends])));
+        }
     }
 
     async fn ask(&self, questions: Questions, errors: &mut Vec<Error>) -> Answers {
@@ -140,8 +162,15 @@ impl<F: Fn(Message)> Poller<F> {
 
     /// Gives whether there is any.
     async fn find_commits(&self, groups: &mut Groups, errors: &mut Vec<Error>) -> bool {
-        let mut answers = self.client.committed(groups.keys().map(|name| (name.clone(), None)).collect());
-        let mut has_found_any = false;
+        let names =
+            |is_share| groups.iter().filter(move |(_, it)| it.is_share == is_share).map(|(name, _)| name.clone());
+        let mut answers = self.client.committed(names(false).map(|name| (name, None)).collect());
+        let (mut shares, mut has_found_any) = (self.client.share_offsets(names(true).collect()), false);
+        while let Some((name, offsets)) = shares.next().await {
+            let found =
+                offsets.map_err(|error| errors.push(error)).into_iter().flatten().inspect(|_| has_found_any = true);
+            groups.entry(name).or_default().partitions.extend(found.map(|(at, _)| (at.topic, at.partition)));
+        }
         while let Some((name, commits)) = answers.next().await {
             let commits = commits.map_err(|error| errors.push(error)).into_iter().flatten();
             let found = commits.filter(|(_, commit)| matches!(commit, Ok(Some(_)))).inspect(|_| has_found_any = true);
@@ -155,7 +184,9 @@ impl<F: Fn(Message)> Poller<F> {
         self.views.each_position(|position| {
             let is_wanted = position.cluster_id == *cluster_id && position.committed_offset.is_some();
             if let Some((name, topic)) = position.group.clone().zip(position.topic.clone()).filter(|_| is_wanted) {
-                groups.entry(name).or_default().partitions.insert((topic, position.partition));
+                let group = groups.entry(name).or_default();
+                group.is_share |= position.share_group;
+                group.partitions.insert((topic, position.partition));
             }
         });
         groups

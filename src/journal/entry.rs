@@ -73,11 +73,11 @@ impl Draft {
     pub fn all_of(record: &Record) -> Vec<Self> {
         match record {
             Record::Checkpoint(Checkpoint { at, instance, reason, positions }) => {
-                let is_own = |it: &&Arc<Position>| it.cluster_id.is_some() && it.topic.is_some() && !it.runs.is_empty();
+                let is_own = |it: &&Arc<Position>| it.cluster_id.is_some() && it.topic.is_some() && it.has_facts();
                 let of_group = |same: &[Arc<Position>]| {
                     let positions = Vec::from_iter(same.iter().filter(is_own).cloned());
-                    let key =
-                        positions.first().and_then(|first| Some(key(&first.cluster_id, first.group.as_ref()?)))?;
+                    let first = positions.first()?;
+                    let key = key(&first.cluster_id, first.group.as_ref().or(first.client_id.as_ref())?);
                     let own = Checkpoint { at: *at, instance: instance.clone(), reason: *reason, positions };
                     Self::of(&Record::Checkpoint(own), key, matches!(reason, Occasion::Interval | Occasion::Snapshot))
                 };
@@ -141,7 +141,7 @@ impl Entry {
         let line: Line = serde_json::from_str(json).map_err(|_| as_history().err().unwrap_or(Unusable::Malformed))?;
         let content = match line.positions.filter(|_| line.format == FORMAT && line.r#type == "checkpoint") {
             Some(mut positions) => {
-                if positions.iter().any(|position| position.runs.is_empty()) {
+                if positions.iter().any(|position| !position.has_facts()) {
                     let turns: Turns = serde_json::from_str(json).map_err(|_| Unusable::Malformed)?;
                     turns.add_as_runs(&mut positions, line.boot, line.sequence, line.at);
                 }
@@ -170,5 +170,7 @@ fn is_plausible(position: &Position) -> bool {
     let served = position.runs.iter().filter(|run| run.stage == Stage::Served);
     let served = served.flat_map(|run| [run.from, run.sent, run.records_end, run.log.0, run.log.1]);
     let mut commits = position.runs.iter().filter_map(Run::committed).chain(position.committed_offset);
-    in_log.chain(served).all(|offset| (0..MAX_OFFSET).contains(&offset)) && commits.all(|offset| offset >= 0)
+    let accepted = position.accepted.iter().map(|range| range.to());
+    in_log.chain(served).chain(accepted).all(|offset| (0..MAX_OFFSET).contains(&offset))
+        && commits.all(|offset| offset >= 0)
 }

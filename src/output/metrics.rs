@@ -16,7 +16,9 @@ use super::Views;
 use super::exposition::{Exposition, Family};
 use super::packed::Packed;
 use crate::coverage::Coverage;
-use crate::engine::{Counter, Damage, Kind, Labels, Position, Range, Severity, State, Timed};
+use crate::engine::{
+    Attribution, Counter, Damage, Kind, Labels, OwnLabels, Position, Range, Rules, Severity, State, Timed,
+};
 use crate::model::{BlindSpot, Reason};
 
 const COORDINATOR_CHANGE_DURATION: &str = "offsetwatch_coordinator_change_duration_seconds";
@@ -56,7 +58,7 @@ const PER_PARTITION: [(Family, Reading); 7] = [
     (family("offsetwatch_fetch_offset", "The offset that the reader last asked for."), |p, _| {
         p.fetch_offset.map(Value::Whole)
     }),
-    (family("offsetwatch_lag", "Offsets from the commit to the end of the log, less trailing markers."), |p, _| {
+    (family("offsetwatch_lag", "Offsets from the commit, or the read offset, to the end of the log."), |p, _| {
         p.lag.map(Value::Whole)
     }),
     (family("offsetwatch_lag_seconds", "The age of the batch that holds the committed offset."), |p, now| {
@@ -134,7 +136,7 @@ pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Cove
     // Two clusters whose ids are not known yet must not give one series twice.
     positions.dedup_by(|a, b| has_same_labels(a, b) && a.partition == b.partition);
     let by_topic = Vec::from_iter(positions.chunk_by(has_same_labels).map(|same| (Labels::on(&same[0]), same)));
-    write_positions(&mut out, &by_topic);
+    write_positions(&mut out, &by_topic, &views.rules);
 
     // `increase()` misses a counter that is born at 1, so those that can be foreseen start at 0.
     let mut counters = BTreeMap::new();
@@ -147,13 +149,14 @@ pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Cove
         let total: &mut u64 = counters.entry((counter, labels.blank_as_none())).or_default();
         *total = total.saturating_add(count);
     }
-    write_counters(&mut out, &counters);
+    write_counters(&mut out, &counters, &views.rules);
     write_incidents(&mut out, views);
     let coordinators: BTreeMap<_, _> =
         views.coordinators().into_iter().map(|(labels, answers)| (labels.blank_as_none(), answers)).collect();
-    coordinators
-        .iter()
-        .for_each(|(labels, answers)| out.sample(&COORDINATOR_REACHABLE, &labels.pairs()[..2], u8::from(*answers)));
+    for (labels, answers) in coordinators {
+        let own = views.rules.of(labels.group.as_ref(), None).labels;
+        out.sample(&COORDINATOR_REACHABLE, &joined(&labels.pairs()[..2], &[], &own), u8::from(answers));
+    }
     write_coverage(&mut out, coverage);
     write_process(&mut out);
     out.text
@@ -161,21 +164,33 @@ pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Cove
 
 fn has_same_labels(a: &Arc<Position>, b: &Arc<Position>) -> bool {
     (&a.cluster_id, &a.group, &a.topic) == (&b.cluster_id, &b.group, &b.topic)
+        && (a.group.is_some() || a.client_id == b.client_id)
 }
 
-fn write_positions(out: &mut Exposition, by_topic: &[(Labels, &[Arc<Position>])]) {
+fn write_positions(out: &mut Exposition, by_topic: &[(Labels, &[Arc<Position>])], rules: &Rules) {
     let now = Timestamp::now();
+    let with_own_labels = |(labels, positions): &'_ (Labels, &[Arc<Position>])| {
+        let Position { group, client_id, attribution, topic, .. } = &*positions[0];
+        let mut own = rules.of(group.as_ref(), client_id.as_ref()).labels;
+        // A reader that has no group goes by its client id.
+        if labels.group.is_none() {
+            own.insert(
+                "client_id".into(),
+                client_id.clone().filter(|it| !it.is_empty() && *attribution == Attribution::Unknown)?,
+            );
+        }
+        topic.is_some().then_some(own)
+    };
+    let gauged = Vec::from_iter(by_topic.iter().filter_map(|same| Some((same, with_own_labels(same)?))));
     for (family, reading) in &PER_PARTITION {
-        for (labels, positions) in
-            by_topic.iter().filter(|(labels, _)| labels.group.is_some() && labels.topic.is_some())
-        {
+        for ((labels, positions), own) in &gauged {
             let samples = positions.iter().filter_map(|position| Some((position.partition, reading(position, now)?)));
-            out.samples(family, (&labels.pairs(), "partition"), samples);
+            out.samples(family, (&joined(&labels.pairs(), &[], own), "partition"), samples);
         }
     }
 }
 
-fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u64>) {
+fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u64>, rules: &Rules) {
     for ((counter, labels), count) in counters {
         let (family, more) = match counter {
             Counter::CommitFailures { error } => (&COMMIT_FAILURES, vec![("error", error.as_str())]),
@@ -188,40 +203,42 @@ fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u
             Counter::CoordinatorChanges => (&COORDINATOR_CHANGES, Vec::new()),
         };
         let has_topic = !matches!(counter, Counter::Rebalances | Counter::CoordinatorChanges);
-        out.sample(family, &[&labels.pairs()[..2 + usize::from(has_topic)], &more].concat(), count);
+        let own = rules.of(labels.group.as_ref(), None).labels;
+        out.sample(family, &joined(&labels.pairs()[..2 + usize::from(has_topic)], &more, &own), count);
     }
 }
 
 fn write_incidents(out: &mut Exposition, views: &Views) {
-    let mut series: BTreeMap<(Labels, Kind, Severity), (u64, Timestamp)> = BTreeMap::new();
-    let mut missing: BTreeMap<Labels, [u64; 2]> = BTreeMap::new();
+    let mut series: BTreeMap<((Labels, OwnLabels), Kind, Severity), (u64, Timestamp)> = BTreeMap::new();
+    let mut missing: BTreeMap<(Labels, OwnLabels), [u64; 2]> = BTreeMap::new();
     for incident in views.incidents() {
         let labels = Labels {
             cluster_id: incident.cluster_id.clone(),
             group: incident.group.clone(),
             topic: incident.topic.clone(),
         };
+        let labels = (labels.blank_as_none(), incident.labels.clone());
         if incident.needs_closing() {
-            let [in_log, gone] = missing.entry(labels.clone().blank_as_none()).or_default();
+            let [in_log, gone] = missing.entry(labels.clone()).or_default();
             if incident.state == State::Open {
                 let recoverable = Range::total(&incident.recoverable());
                 *in_log = in_log.saturating_add(recoverable);
                 *gone = gone.saturating_add(Range::total(&incident.missing()).saturating_sub(recoverable));
             }
         }
-        let (open, last_seen) = series.entry((labels.blank_as_none(), incident.kind, incident.severity)).or_default();
+        let (open, last_seen) = series.entry((labels, incident.kind, incident.severity)).or_default();
         *open += u64::from(incident.state == State::Open);
         *last_seen = incident.last_seen.max(*last_seen);
     }
-    for (labels, offsets) in &missing {
+    for ((labels, own), offsets) in &missing {
         for (status, offsets) in ["skipped", "deleted"].into_iter().zip(offsets) {
-            out.sample(&MISSING, &[&labels.pairs()[..], &[("status", status)]].concat(), offsets);
+            out.sample(&MISSING, &joined(&labels.pairs(), &[("status", status)], own), offsets);
         }
     }
     for family in [&INCIDENTS_OPEN, &INCIDENT_SEEN] {
-        for ((labels, kind, severity), (open, last_seen)) in &series {
+        for (((labels, own), kind, severity), (open, last_seen)) in &series {
             let value = if family.name == INCIDENTS_OPEN.name { *open as f64 } else { seconds(*last_seen) };
-            out.sample(family, &[&labels.pairs()[..], &incident_labels(*kind, *severity)].concat(), value);
+            out.sample(family, &joined(&labels.pairs(), &incident_labels(*kind, *severity), own), value);
         }
     }
 }
@@ -279,6 +296,12 @@ impl Labels {
             [self.cluster_id, self.group, self.topic].map(|name| name.filter(|name| !name.is_empty()));
         Self { cluster_id, group, topic }
     }
+}
+
+type Pair<'a> = (&'a str, &'a str);
+
+fn joined<'a>(first: &[Pair<'a>], more: &[Pair<'a>], own: &'a OwnLabels) -> Vec<Pair<'a>> {
+    first.iter().chain(more).copied().chain(own.iter().map(|(name, value)| (&**name, &**value))).collect()
 }
 
 fn incident_labels(kind: Kind, severity: Severity) -> [(&'static str, &'static str); 2] {

@@ -5,13 +5,15 @@ use std::time::Instant;
 
 use dashmap::DashMap;
 
-use crate::engine::{Counter, Incident, Input, Labels, Position, PositionKey};
+use crate::engine::{Counter, Incident, Input, Labels, Position, PositionKey, Rules};
 use crate::model::{BlindSpot, Name, Reason};
 
 const MAX_COUNTERS: usize = 50_000;
 
 #[derive(Default)]
 pub struct Views {
+    /// For the labels that they add to metrics.
+    pub rules: Arc<Rules>,
     positions: DashMap<PositionKey, Arc<Position>>,
     incidents: DashMap<Name, Arc<Incident>>,
     /// Each with the time at which it last rose.
@@ -20,6 +22,10 @@ pub struct Views {
 }
 
 impl Views {
+    pub fn new(rules: Arc<Rules>) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
     /// Returns the one that it replaces.
     pub fn set_position(&self, key: PositionKey, position: Option<Arc<Position>>) -> Option<Arc<Position>> {
         match position {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 
+use super::shares;
 use crate::client::{Bounds, Client, Commit, Error, Membership, TopicPartition};
 use crate::conversation::{Listed, ListedAs};
 use crate::engine::{Answers, Assigned, Questions};
@@ -13,7 +14,7 @@ const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// Gives all that it could learn, and why it could not learn the rest.
 pub async fn ask(client: Client, questions: Box<Questions>, clock: Clock) -> (Answers, Vec<Error>) {
-    let Questions { path, mut topics, bounds, commits, members, .. } = *questions;
+    let Questions { path, mut topics, bounds, commits, share_groups, members, .. } = *questions;
     let mut answers = Answers { path, requested_at: clock.now(), ..Answers::default() };
     let mut errors = Vec::new();
     // These two only make a verdict sharper, so what cannot be learned of them is no error.
@@ -23,10 +24,13 @@ pub async fn ask(client: Client, questions: Box<Questions>, clock: Clock) -> (An
         answers.members.extend(membership.map(|membership| (group, assigned(membership))));
     }
     // Offsets first: one that went with its topic then meets a topic that is unknown, or has a new id.
+    let commits = commits.into_iter().map(|(group, places)| (group, Vec::from_iter(places.into_iter().map(partition))));
+    let (shared, commits) = commits.partition(|(group, _)| share_groups.contains(group));
+    answers.shares = shares::ask(&client, shared, &mut errors).await;
     let commits = stored_offsets(&client, commits, &mut errors).await;
     let metadata = match client.metadata(&Vec::from_iter(topics)).await {
         Ok(metadata) => metadata,
-        Err(error) => return (answers, vec![error]),
+        Err(error) => return (Answers { shares: Vec::new(), ..answers }, vec![error]),
     };
     let exists =
         |at: &TopicPartition| metadata.topic(&at.topic).is_ok_and(|topic| topic.partitions.contains_key(&at.partition));
@@ -73,10 +77,10 @@ type Stored = Vec<(TopicPartition, Option<Commit>)>;
 
 async fn stored_offsets(
     client: &Client,
-    wanted: BTreeMap<Name, Vec<(Name, i32)>>,
+    wanted: BTreeMap<Name, Vec<TopicPartition>>,
     errors: &mut Vec<Error>,
 ) -> Vec<(Name, Stored)> {
-    let wanted = wanted.into_iter().map(|(group, places)| (group, Some(places.into_iter().map(partition).collect())));
+    let wanted = wanted.into_iter().map(|(group, places)| (group, Some(places)));
     let (mut answers, mut found) = (client.stable_commits(wanted.collect()), Vec::new());
     while let Some((group, outcome)) = answers.next().await {
         let commits = outcome.map_err(|error| errors.push(error)).into_iter().flatten().collect::<Vec<_>>();

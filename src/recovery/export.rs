@@ -40,6 +40,8 @@ pub enum Refusal {
     UnknownGroup,
     #[error("the group has been seen reading, but no commit of it has")]
     NoCommit,
+    #[error("that is a share group, whose offsets only kafka-share-groups.sh can set")]
+    ShareGroup,
     #[error("no commit of that group is known from so early; the first is from {0}")]
     TooEarly(Timestamp),
     #[error("the group is in several clusters ({0}); choose one with --cluster")]
@@ -96,6 +98,9 @@ impl Collector {
     }
 
     pub fn finish(self) -> Result<Export, Refusal> {
+        if self.now.positions().any(|sighted| sighted.position.share_group) {
+            return Err(Refusal::ShareGroup);
+        }
         let mut commits: Vec<Position> = self.then.positions().map(|sighted| (*sighted.position).clone()).collect();
         let mut clusters: BTreeSet<_> = commits.iter().filter_map(|commit| commit.cluster_id.clone()).collect();
         clusters.extend(self.cluster_id.clone());

@@ -97,6 +97,7 @@ impl Kafka {
         let commits = questions.commits.iter();
         let assigned = if self.has_members { Assigned::Topics([TOPIC.into()].into()) } else { Assigned::NoMembers };
         Answers {
+            shares: Vec::new(),
             path: questions.path.clone(),
             cluster_id: Some(CLUSTER.into()),
             requested_at: now,

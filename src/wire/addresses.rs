@@ -9,15 +9,11 @@ use kafka_protocol::messages::ApiKey;
 
 use super::layout::*;
 use super::partitions::current;
-use super::{Api, Decoder, Side, StartDecoder, Walker, fetch, find_coordinator, metadata, produce};
+use super::{Api, Decoder, Side, StartDecoder, Walker, fetch, find_coordinator, metadata, produce, share};
 use crate::model::{HostPort, Name};
 
 static DESCRIBE_CLUSTER: Api =
     Api { key: ApiKey::DescribeCluster as i16, name: "DescribeCluster", versions: 0..=2, flexible_since: 0 };
-static SHARE_FETCH: Api =
-    Api { key: ApiKey::ShareFetch as i16, name: "ShareFetch", versions: 1..=2, flexible_since: 0 };
-static SHARE_ACKNOWLEDGE: Api =
-    Api { key: ApiKey::ShareAcknowledge as i16, name: "ShareAcknowledge", versions: 1..=2, flexible_since: 0 };
 
 /// An API whose reply can name brokers.
 pub struct Carrier {
@@ -44,8 +40,8 @@ pub static CARRIERS: [Carrier; 7] = [
     carrier::<DescribeCluster>(&DESCRIBE_CLUSTER, 0, Place::Front),
     carrier::<Fetch>(&fetch::API, 16, Place::LastTags),
     carrier::<Produce>(&produce::API, 10, Place::LastTags),
-    carrier::<ShareFetch>(&SHARE_FETCH, 0, Place::LastArray),
-    carrier::<ShareAcknowledge>(&SHARE_ACKNOWLEDGE, 0, Place::LastArray),
+    carrier::<ShareFetch>(&share::FETCH, 0, Place::LastArray),
+    carrier::<ShareAcknowledge>(&share::ACKNOWLEDGE, 0, Place::LastArray),
 ];
 
 const fn carrier<M: Message + Into<Found>>(api: &'static Api, since: i16, place: Place) -> Carrier {

@@ -156,7 +156,10 @@ impl Attributor {
             offset > run.sent
         };
         if is_elsewhere && start.has_listed(offset, run.began_at) {
-            let (id, fetch) = (run.id, Fetch { offset, at: out.now, continues: false, told: None, is_listed: true });
+            let (id, fetch) = (
+                run.id,
+                Fetch { offset, at: out.now, continues: false, told: None, is_listed: true, is_unprompted: false },
+            );
             out.ledger.enter(key, who, out.now, |entry| entry.fetch(Some(id), &fetch));
         }
     }

@@ -183,10 +183,14 @@ impl Attributor {
             self.clients.get_mut(&client).filter(|_| has_start).and_then(|client| client.starts.get_mut(partition));
         let since = earlier.as_ref().map_or(Time::default(), |earlier| earlier.asked_at);
         let is_listed = start.as_ref().is_some_and(|start| start.has_listed(offset, since));
+        let has_offers = start.as_ref().is_some_and(|start| !start.offers.is_empty());
         let offer = start.and_then(|start| take_offer(start, &groups, request, is_unmoved, out.ledger));
 
-        let fetch =
-            Fetch { offset, at, continues, is_listed, told: offer.as_ref().map(|offer| (offer.told, offer.at)) };
+        // A member keeps its connections while partitions come and go.
+        let is_first = !continues && (member != 0 || (known.is_none() && earlier.is_none()));
+        let is_unprompted = is_first && !has_offers && self.is_watched_from_start(&client);
+        let told = offer.as_ref().map(|offer| (offer.told, offer.at));
+        let fetch = Fetch { offset, at, continues, is_listed, is_unprompted, told };
         let run = out.ledger.enter(&key, &self.who(id, member), out.now, |entry| {
             let mut run = earlier.as_ref().map(|earlier| earlier.run);
             // aiokafka resets at a follower's word.
@@ -209,7 +213,9 @@ impl Attributor {
             run
         });
         // Without an id to compare with, it would never show that the topic was created anew.
-        if known.is_none() && out.ledger.topics.current(&partition.0.topic).id.is_none() {
+        let lacks_id = known.is_none() && out.ledger.topics.current(&partition.0.topic).id.is_none();
+        // Its group shows only at its first commit, which replaces the offset that says whether others read meanwhile.
+        if lacks_id || (is_unprompted && reader.group().is_none() && out.ledger.readers_on(partition) > 1) {
             out.doubts.push(partition.clone());
         }
         let is_refused_by_follower = earlier.is_some_and(|it| it.is_refused_by_follower && it.asked == offset);

@@ -33,6 +33,8 @@ pub struct Member {
     group_size: u16,
     is_eager: bool,
     lists_owned: bool,
+    /// It was reading before it was first heard.
+    was_at_work: bool,
     /// Each sorted. It owns some for a while after they are no longer assigned. Where the proxy came too late to
     /// see either, `held` is what its commits and fetches have shown.
     assigned: Option<Vec<Partition>>,
@@ -120,6 +122,7 @@ impl Attributor {
                 group_size,
                 is_eager,
                 lists_owned,
+                was_at_work: false,
                 assigned,
                 held,
                 lost,
@@ -184,6 +187,7 @@ impl Attributor {
         // It was at work before it was first heard.
         let owns_some = news.owned.as_ref().is_some_and(|owned| !owned.is_empty());
         if is_new && (member.assigned.is_none() || owns_some) && news.rebalance.is_none() {
+            member.was_at_work = true;
             self.tie_by_membership(&client, out);
         }
     }
@@ -206,6 +210,12 @@ impl Attributor {
     pub(super) fn holder(&self, client: &ClientKey, group: &Name, partition: &Partition) -> Option<MemberId> {
         let holders = self.members_of(client).filter(|((own, _), member)| own == group && member.holds(partition));
         holders.max_by_key(|(_, member)| member.heard_at).map(|(_, member)| member.who.member)
+    }
+
+    /// Whether the client's next fetch of a partition that it has not been seen to fetch is really its first.
+    pub(super) fn is_watched_from_start(&self, client: &ClientKey) -> bool {
+        self.connections_of(client).all(|(id, _)| !self.with_gaps.contains(&id))
+            && self.members_of(client).all(|(_, member)| !member.was_at_work && member.assigned.is_some())
     }
 
     /// The member of this client that has only just lost the partition.

@@ -142,7 +142,9 @@ impl Attributor {
             }
             // Otherwise it is a tool, or a reader with no group, whose start proves nothing.
             let is_starting = self.clients.get(&client).is_some_and(|client| client.starts.contains_key(&partition));
-            let is_reading = is_starting || self.streams_of(&client, &partition).next().is_some();
+            let is_reading = is_starting
+                || self.streams_of(&client, &partition).next().is_some()
+                || !self.possible_holders(&client, &partition, out.ledger).is_empty();
             let Some(start) = is_reading.then(|| self.start_of(&client, &partition)).flatten() else { continue };
             start.listed.retain(|(listed, _)| *listed != offset);
             start.listed.drain(..start.listed.len().saturating_sub(MAX_LISTED - 1));

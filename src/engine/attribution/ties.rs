@@ -5,11 +5,11 @@
 //! broken by timing or by the text of a client id.
 
 use super::fetches::{Owner, Request};
-use std::sync::Arc;
-
 use super::offers::Offer;
 use super::{Attributor, ClientKey, Out, Stream};
-use crate::engine::ledger::{Attribution, Key, Ledger, MemberId, Origin, Partition, Reader, Run, Sight, Stage, Who};
+use crate::engine::ledger::{
+    Attribution, Key, Ledger, MemberId, Origin, Partition, Reader, Run, Sight, Stage, StartedBy, Who,
+};
 use crate::model::Name;
 
 impl Attributor {
@@ -82,7 +82,7 @@ impl Attributor {
         }
         groups.sort();
         groups.dedup();
-        let configured = client.1.as_ref().and_then(|id| out.settings.group_of_client.get(id));
+        let configured = client.1.as_ref().and_then(|id| out.settings.rules.group_of_client(id));
         let (attribution, groups) = match (configured, groups.len()) {
             (Some(group), _) => (Attribution::Configured, vec![group.clone()]),
             (None, 0) => (Attribution::Unknown, groups),
@@ -110,7 +110,10 @@ impl Attributor {
         offset: i64,
         out: &mut Out,
     ) {
-        let has_reached = |run: &Run| run.stage == Stage::Served && run.from < offset && offset <= run.sent;
+        // Flink commits at each checkpoint, even if it has read nothing yet.
+        let is_idle = |run: &Run| member == 0 && run.started_by == StartedBy::OwnOffset && run.from == offset;
+        let has_reached =
+            |run: &Run| (run.stage == Stage::Served && run.from < offset && offset <= run.sent) || is_idle(run);
         let own =
             self.live_streams(client, &key.partition, out.ledger).find(|(_, stream, _)| stream.reader == key.reader);
         let rivals = self
@@ -266,7 +269,7 @@ fn candidates_of(key: &Key, ledger: &Ledger) -> Vec<Name> {
 
 /// The first account of the client's that nobody is reading into.
 pub(super) fn free_reader(client: &ClientKey, partition: &Partition, ledger: &Ledger) -> Reader {
-    let reader = |number| Reader::Client(Arc::new((client.1.clone(), number)));
+    let reader = |number| Reader::client(client.1.clone(), number);
     let is_taken = |number: &u32| {
         let account = ledger.account(&Key { reader: reader(*number), partition: partition.clone() });
         account.and_then(|account| account.reader()).is_some_and(Run::is_live)

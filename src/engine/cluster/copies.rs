@@ -1,7 +1,7 @@
 //! Copies are owed: a group that first starts past what `replay` has written has a loss, and not a fresh start.
 
 use super::Cluster;
-use crate::engine::ledger::{Account, Key, Reader, Status};
+use crate::engine::ledger::{Account, Key, Status};
 use crate::engine::recovery::{Place, Recoveries, Recovery};
 use crate::model::{Row, Time, TopicRef};
 
@@ -17,7 +17,7 @@ impl Cluster {
     }
 
     pub(super) fn place_of(&self, key: &Key) -> Place {
-        let client_id = if let Reader::Client(client) = &key.reader { client.0.clone() } else { None };
+        let client_id = key.reader.client_id().cloned();
         let (group, topic) = (key.reader.group().cloned(), key.partition.topic().cloned());
         let topic_id = self.ledger.topics.current(&key.partition.0.topic).id;
         Place::new(&self.id, (&group, &client_id), &topic, key.partition.index(), topic_id)

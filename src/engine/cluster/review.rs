@@ -1,30 +1,21 @@
 //! Judges the accounts that have changed, publishes their positions, and lets go of what is old.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::SignedDuration;
-
+use super::positions::with_commit;
 use super::{Cluster, Context};
 use crate::engine::detect::{self, Books, Scope};
 use crate::engine::event::Event;
 use crate::engine::incidents::Surroundings;
-use crate::engine::ledger::{Account, Attribution, Commit, Key, MAX_FACTS, Members, Origin, Reader, Run, Source};
-use crate::engine::position::Position;
-use crate::model::{Name, Time};
+use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Origin, Reader, Run};
+use crate::model::Name;
 
 /// Facts that have been quiet for this long are not expected to be joined by late ones.
 const SETTLE_AFTER: Duration = Duration::from_secs(600);
 const MANY_FACTS: usize = 16;
 const SETTLE_MANY_AFTER: Duration = Duration::from_secs(15);
-/// How long an ended run is published with its position, in case a record of the journal was dropped.
-const PUBLISH_ENDED_FOR: Duration = Duration::from_secs(120);
 /// How long a reader without a commit is remembered.
 const KEEP_UNCOMMITTED_FOR: Duration = Duration::from_secs(86_400);
-/// A reader outside any membership never says that it has stopped. This much silence is taken to.
-const STANDALONE_SILENCE: Duration = Duration::from_secs(300);
-/// Bounds that are so many of the probe's intervals old say nothing of a stopped group's lag.
-const LAG_KNOWN_FOR_INTERVALS: u32 = 3;
 const MAX_READERS_A_PARTITION: usize = 1_000;
 
 impl Cluster {
@@ -75,13 +66,15 @@ impl Cluster {
         } else {
             KEEP_UNCOMMITTED_FOR
         };
-        let is_held = account.runs.iter().any(|run| run.is_live() && (run.member != 0 || run.sidecar.is_some()));
+        let is_held = account.runs.iter().any(|run| run.is_live() && (run.member != 0 || run.sidecar.is_some()))
+            || account.shares.as_ref().is_some_and(|shares| shares.sessions > 0);
         let expires_at = if is_held || has_incidents { now } else { account.active_at } + keep_for;
         if expires_at <= now {
             return self.drop_account(key, context);
         }
         // An open incident follows its finding for as long as there is room for the facts.
-        let facts = account.runs.len() + account.reports.len();
+        let losses = account.shares.as_ref().map_or(0, |shares| shares.losses(scope.rule).count());
+        let facts = account.runs.len() + account.reports.len() + losses;
         let quiet_for = match () {
             () if verdict.books.is_provisional || context.incidents.is_doubting(&id) => None,
             () if facts > MANY_FACTS => Some(SETTLE_MANY_AFTER),
@@ -101,11 +94,14 @@ impl Cluster {
             context.events.push(Event::Position(id.clone(), position.map(Box::new)));
         }
         let is_settling = facts > MAX_FACTS || (is_published && settles_at.is_some_and(|at| at <= now));
-        let settled =
-            is_settling.then(|| (verdict.books.ranges.clone(), verdict.books.last_commit(), verdict.books.topic));
+        let Books { ranges, topic, .. } = &verdict.books;
+        let settled = is_settling.then(|| (ranges.clone(), verdict.books.last_commit(), *topic, scope.rule.clone()));
         if let Some(account) = self.ledger.account_mut(key) {
             account.trouble.iter_mut().filter(|_| is_published).for_each(|trouble| trouble.undone = None);
-            settled.into_iter().for_each(|(ranges, commit, topic)| account.settle(ranges, commit, topic));
+            if let Some((ranges, commit, topic, rule)) = settled {
+                account.settle(ranges, commit, topic);
+                account.shares.iter_mut().for_each(|shares| shares.settle(&rule));
+            }
         }
         if is_settling {
             let findings = self
@@ -129,95 +125,21 @@ impl Cluster {
             topic,
             copies_from,
             many_fell_at: self.many_fell_at,
+            is_one_reader: self.is_one_reader(key, account),
             settings: &self.settings,
+            rule: group.rule.get_or_init(|| self.settings.rules.of(key.reader.group(), key.reader.client_id()).into()),
             now,
         })
     }
 
-    /// `due` gets the times at which it goes out of date by itself.
-    fn position(&self, scope: Scope, books: &Books, jump: SignedDuration, due: &mut Vec<Time>) -> Option<Position> {
-        let (Scope { key, account, log, topic, now, .. }, wall) = (scope, |time: Time| time.shifted(jump).wall());
-        let (reader, fetches) = (account.reader(), account.fetches.as_ref());
-        let last = reader.or(account.runs.last());
-        if last.is_none() && books.stored.is_none() && account.client_id.is_none() {
-            return None;
-        }
-        // Readers with no group and one client id look alike, so the first stands for them all.
-        if let Reader::Client(client) = &key.reader {
-            let other = |number| Key { reader: Reader::Client(Arc::new((client.0.clone(), number))), ..key.clone() };
-            if (0..client.1).any(|number| self.ledger.account(&other(number)).is_some()) {
-                return None;
-            }
-        }
-        let heard_at =
-            |run: &Run| run.acted_at().max(fetches.filter(|_| run.is_reader()).map_or(run.began_at, |it| it.asked_at));
-        let silent_at = account
-            .runs
-            .iter()
-            .filter(|run| run.is_live())
-            .map(|run| (run.member == 0 && run.sidecar.is_none()).then(|| heard_at(run) + STANDALONE_SILENCE));
-        let silent_at = silent_at.inspect(|at| due.extend(*at));
-        let is_polled = account.reports.last().is_some_and(|report| {
-            report.source == Source::Poll && report.members == Members::OnThisTopic && report.commit.is_some()
-        });
-        let assigned = silent_at.fold(is_polled, |is_assigned, at| is_assigned || at.is_none_or(|at| now < at));
-        let stale_at = log
-            .end
-            .filter(|_| !assigned)
-            .map(|end| end.at + self.settings.probe_interval.saturating_mul(LAG_KNOWN_FOR_INTERVALS));
-        due.extend(stale_at);
-        // KafkaJS voids its commit for a moment, to force a reset.
-        let commit = books
-            .stored
-            .clone()
-            .or_else(|| books.last_commit().filter(|_| last.is_some_and(|run| run.is_voided && run.is_reader())));
-        let is_dropped =
-            account.reports.last().is_some_and(|report| report.members == Members::OnOtherTopics) && !assigned;
-        let end = log
-            .readable_end(fetches.is_some_and(|it| it.read_committed))
-            .filter(|_| stale_at.is_none_or(|at| now < at) && !is_dropped);
-        // Markers at the end of the log take up offsets that no application is given, or has to commit.
-        let end =
-            end.map(|end| books.reader.filter(|run| run.position >= end).map_or(end, |run| run.records_end.min(end)));
-        let is_exported = |run: &&Run| {
-            let is_last = reader.is_some_and(|it| it.id == run.id);
-            let is_recent = is_last || run.end.as_ref().is_none_or(|end| now.since(end.at) < PUBLISH_ENDED_FOR);
-            // With no offset stored, only its last run tells the next hub how far the group had got.
-            let is_kept_by_hub = is_last && books.stored.is_none();
-            let is_wanted = if self.settings.is_hub { is_kept_by_hub } else { self.settings.exports_runs && is_recent };
-            is_wanted && key.reader.group().is_some()
-        };
-        let mut runs = Vec::from_iter(account.runs.iter().filter(is_exported).cloned());
-        runs.iter_mut().for_each(|run| run.retime(|time| time.shifted(jump)));
-        let position = Position {
-            cluster_id: self.id.clone(),
-            group: key.reader.group().cloned(),
-            attribution: fetches.map_or(Attribution::Confirmed, |fetches| fetches.attribution),
-            candidates: account.trouble.as_ref().map(|trouble| trouble.candidates.clone()).unwrap_or_default(),
-            client_id: last.map_or_else(|| account.client_id.clone(), |run| run.client_id.clone()),
-            topic: key.partition.topic().cloned(),
-            topic_id: topic.id,
-            partition: key.partition.index(),
-            partition_count: Some(topic.partitions).filter(|count| *count > 0),
-            assigned,
-            fetch_offset: fetches.map(|fetches| fetches.offset).filter(|offset| *offset >= 0),
-            fetched_at: fetches.map(|fetches| wall(fetches.asked_at)),
-            delivered_offset: fetches.map(|fetches| fetches.delivered).filter(|offset| *offset >= 0),
-            log_start_offset: log.start.map(|seen| seen.offset),
-            high_watermark: log.end.map(|seen| seen.offset),
-            last_stable_offset: log.last_stable.map(|seen| seen.offset),
-            bounds_seen_at: log.seen_at().map(wall),
-            lag: end.zip(commit.as_ref()).map(|(end, commit)| end.saturating_sub(commit.offset).max(0)),
-            ranges: books.ranges.clone(),
-            waiting_since_millis: fetches
-                .zip(commit.as_ref())
-                .and_then(|(it, commit)| it.timeline.written_at(commit.offset)),
-            instance: last.and_then(|run| run.sidecar.as_ref()).map(|sidecar| sidecar.instance.clone()),
-            broker: scope.group.broker.clone().filter(|_| !runs.is_empty()),
-            runs,
-            ..Position::default()
-        };
-        Some(with_commit(position, commit.as_ref(), jump))
+    /// A client is not, if it may be some group's, or if another has read beside it under the same id.
+    fn is_one_reader(&self, key: &Key, account: &Account) -> bool {
+        let Reader::Client(client) = &key.reader else { return true };
+        let second = Key { reader: Reader::client(client.0.clone(), 1), ..key.clone() };
+        client.1 == 0
+            && account.fetches.as_ref().is_none_or(|fetches| fetches.attribution == Attribution::Unknown)
+            && self.ledger.account(&second).is_none()
+            && key.reader.has_own_name()
     }
 
     /// Another group that the same application had here, and its commit. In a rolling deploy it is still running.
@@ -286,20 +208,6 @@ impl Cluster {
         if self.ledger.remove(key).is_some() {
             context.note_move(self.position_key(key), None);
         }
-    }
-}
-
-fn with_commit(position: Position, commit: Option<&Commit>, jump: SignedDuration) -> Position {
-    let at = |is_undated| {
-        commit.filter(|commit| commit.is_undated == is_undated).map(|commit| commit.at.shifted(jump).wall())
-    };
-    Position {
-        committed_offset: commit.map(|commit| commit.offset),
-        committed_at: at(false),
-        committed_before: at(true),
-        committed_leader_epoch: commit.map(|commit| commit.epoch).filter(|epoch| *epoch >= 0),
-        committed_metadata: commit.and_then(|commit| commit.metadata.clone()),
-        ..position
     }
 }
 

@@ -28,17 +28,23 @@ impl Cluster {
                 self.ledger.enter(&Key::of(name, &partition), &Who::default(), context.now, |_| ());
             }
         }
+        let shared = commits.shares.iter().flat_map(|it| it.offsets.iter().map(|row| (&it.group, row)));
+        for (name, row) in shared.filter(|(_, row)| row.data.is_some()) {
+            let key = self.ledger.partition(row).map(|partition| Key::of(name, &partition));
+            key.into_iter().for_each(|key| self.ledger.enter(&key, &Who::default(), context.now, |_| ()));
+        }
         [ends, commits].into_iter().for_each(|answers| self.answered(answers, Source::Poll, context));
     }
 
     /// The commits were asked for before the bounds.
-    pub fn answered(&mut self, answers: Answers, source: Source, context: &mut Context) {
+    pub fn answered(&mut self, mut answers: Answers, source: Source, context: &mut Context) {
         let (at, now) = (answers.requested_at, context.now);
         // A client may have seen a topic created anew while these answers were on their way.
         if answers.topics.iter().any(|topic| self.ledger.topics.resolve(&TopicRef::Id(topic.id)).is_none()) {
             return;
         }
         self.learn_topics(&answers.topics, now, context);
+        self.take_share_offsets(&mut answers, now);
         // Their offsets went with them. Only a reader that was watched can be hurt when one is created anew.
         for partition in Vec::from_iter(
             answers.deleted_topics.into_iter().flat_map(|name| self.ledger.partitions_of(&TopicRef::Name(name))),
@@ -90,6 +96,9 @@ impl Cluster {
             for key in self.ledger.keys_on(&partition) {
                 let Some(account) = self.ledger.account_mut(&key) else { continue };
                 listed(ListedAs::HighWatermark).into_iter().for_each(|end| account.note_log_end(end, at));
+                if let Some((shares, start)) = account.shares.as_mut().zip(listed(ListedAs::LogStart)) {
+                    shares.note_log_start(start, at);
+                }
                 // Only a commit that is still there afterwards proves that the log start has passed it.
                 let (start, stored) = (listed(ListedAs::LogStart), account.stored().and_then(|(_, stored)| stored));
                 let is_passed = stored.is_some() && stored < start && !account.reader().is_some_and(Run::is_live);
@@ -153,7 +162,9 @@ impl Cluster {
     /// A position as a sidecar published it, with its times on this process's clock.
     pub fn published(&mut self, sidecar: &Arc<Sidecar>, position: Position, at: Time, context: &mut Context) {
         let first_at = position.runs.iter().map(|run| run.began_at).max().unwrap_or(at);
-        let Some(key) = self.key_of(&position, first_at, context).filter(|_| !position.runs.is_empty()) else { return };
+        let Some(key) = self.key_of(&position, first_at, context).filter(|_| position.has_facts()) else { return };
+        self.merge_shares(&key, &position, context.now);
+        self.drop_stand_in(&key, sidecar, &position, context);
         let is_current =
             position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id));
         for mut run in position.runs.iter().cloned() {
@@ -196,6 +207,19 @@ impl Cluster {
         });
     }
 
+    /// Until its first commit, a reader may have been published under its client id.
+    fn drop_stand_in(&mut self, key: &Key, sidecar: &Arc<Sidecar>, position: &Position, context: &mut Context) {
+        let client = Key { reader: Reader::client(position.client_id.clone(), 0), partition: key.partition.clone() };
+        let is_same = |run: &Run| {
+            let has_same_start = |own: &Run| own.from == run.from && own.stage > Stage::Waiting;
+            run.sidecar.as_ref() == Some(sidecar) && run.end.is_none() && position.runs.iter().any(has_same_start)
+        };
+        if client != *key && self.ledger.account(&client).is_some_and(|account| account.runs.iter().any(is_same)) {
+            self.ledger.remove(&client);
+            context.note_move(self.position_key(&client), Some(self.position_key(key)));
+        }
+    }
+
     /// A position as an earlier process left it. What it had found is not found again.
     pub fn remember(&mut self, position: Position, context: &mut Context) {
         let at = position.active_at().map_or(context.now, Time::from).min(context.now);
@@ -205,6 +229,7 @@ impl Cluster {
         if position.topic_id.is_some_and(|id| topic.id != Some(id)) {
             return;
         }
+        self.merge_shares(&key, &position, context.now);
         let committed_at = position.committed_by().map_or(at, Time::from).min(context.now);
         let (leader_epoch, metadata, is_undated) =
             (position.committed_leader_epoch, position.committed_metadata, position.committed_at.is_none());
@@ -268,7 +293,8 @@ impl Cluster {
 
     /// `at` is when the position's topic id was seen.
     fn key_of(&mut self, position: &Position, at: Time, context: &mut Context) -> Option<Key> {
-        let (group, name) = (position.group.as_ref()?, position.topic.clone()?);
+        let client = || (!position.runs.is_empty()).then(|| Reader::client(position.client_id.clone(), 0));
+        let (reader, name) = (position.group.clone().map(Reader::Group).or_else(client)?, position.topic.clone()?);
         if let Some(id) = position.topic_id {
             self.learn_topics(
                 &[Topic { name: name.clone(), id, partitions: position.partition_count.unwrap_or(0) }],
@@ -276,10 +302,8 @@ impl Cluster {
                 context,
             );
         }
-        Some(Key::of(
-            group,
-            &self.ledger.partition(&Row { topic: TopicRef::Name(name), partition: position.partition, data: () })?,
-        ))
+        let row = Row { topic: TopicRef::Name(name), partition: position.partition, data: () };
+        Some(Key { reader, partition: self.ledger.partition(&row)? })
     }
 }
 

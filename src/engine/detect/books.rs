@@ -25,6 +25,8 @@ pub struct Books<'a> {
     pub is_provisional: bool,
     /// The furthest that it was sent.
     pub reached: i64,
+    /// Where a reader that does not commit stands.
+    pub read_to: Option<i64>,
 }
 
 impl<'a> Books<'a> {
@@ -139,6 +141,7 @@ impl<'a> Books<'a> {
 
     /// Makes the ranges touch, and reach the commit. What nothing has explained is `unwatched`.
     pub fn close(&mut self, does_commit: bool, log_start: Option<i64>) {
+        self.read_to = self.reader.filter(|_| !does_commit).map(|run| run.position);
         let reader = self.reader.filter(|run| matches!(run.origin, Origin::Position(_)));
         // A reader that goes straight on after a refusal or a seek has had what it was sent before.
         self.consume(if does_commit { reader.map_or(0, |run| run.from) } else { i64::MAX });
@@ -148,6 +151,10 @@ impl<'a> Books<'a> {
             self.ranges.mark(from, end, Status::Unwatched);
         }
         self.ranges.cut(end);
+        self.mark_deleted(log_start);
+    }
+
+    pub fn mark_deleted(&mut self, log_start: Option<i64>) {
         let skipped = Vec::from_iter(self.ranges.iter().filter(|span| span.status == Status::Skipped).copied());
         skipped
             .iter()

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::*;
 use super::{Cause, Finding, Life, Scope, Verdict, retention};
 use crate::engine::damage::Range;
 use crate::engine::incident::{Kind, Severity};
-use crate::engine::ledger::{Ending, Failure, Fetches, Retries, Run, Sight, Stage};
+use crate::engine::ledger::{Ending, Failure, Fetches, Retries, Run, Sight, Stage, StartedBy};
 use crate::model::Time;
 
 /// A reader with a reset policy is served again well within this.
@@ -23,6 +23,8 @@ const IDLE_FETCHES_APART: Duration = Duration::from_secs(5);
 const RETRIES_OF_A_LOOP: u64 = 3;
 /// A reader that has never been seen to commit is given so many times as long.
 const PATIENCE_FOR_FIRST_COMMIT: u32 = 5;
+/// A reader that commits rarely may miss one of its usual commits, as when a checkpoint times out.
+const INTERVALS_OF_A_STALL: u32 = 3;
 
 pub fn find<'a>(scope: Scope<'a>, verdict: &mut Verdict<'a>) {
     let trouble = scope.account.trouble.as_deref();
@@ -45,7 +47,7 @@ pub fn find<'a>(scope: Scope<'a>, verdict: &mut Verdict<'a>) {
     }
     if let Some((since, _)) = trouble.and_then(|trouble| trouble.unstable.as_ref()) {
         let is_asking = run.is_some_and(Run::is_live) || !verdict.has_come(*since + GIVEN_UP_AFTER, scope.now);
-        if is_asking && verdict.has_come(*since + scope.settings.transaction_blocked_after, scope.now) {
+        if is_asking && verdict.has_come(*since + blocked_after(scope), scope.now) {
             let found = ongoing(Cause::UnstableOffset, Severity::Warning, verdict.books.stored_offset(), *since);
             verdict.findings.push(Finding { run, ..found });
         }
@@ -64,7 +66,7 @@ pub fn find<'a>(scope: Scope<'a>, verdict: &mut Verdict<'a>) {
 /// Commits fail in every rebalance and broker restart, and the client soon succeeds. Those failures are only noted,
 /// unless they go on. Time alone proves nothing about a client that rarely commits.
 fn commit_failed<'a>(scope: Scope<'a>, failure: &Failure, verdict: &mut Verdict) -> Option<Finding<'a>> {
-    let limit = scope.settings.commit_failing_after;
+    let limit = scope.rule.commit_failing_after.unwrap_or(scope.settings.commit_failing_after);
     // The members' commits do not end the trouble of an outsider that keeps failing.
     let is_made_good =
         failure.count == 1 && verdict.books.stored.as_ref().is_some_and(|it| !it.is_undated && it.at > failure.at);
@@ -78,10 +80,14 @@ fn commit_failed<'a>(scope: Scope<'a>, failure: &Failure, verdict: &mut Verdict)
         }
         Some(ConcurrentTransactions | IllegalGeneration | RebalanceInProgress | StaleMemberEpoch) => Severity::Info,
         Some(UnknownMemberId) if failure.is_by_member => Severity::Info,
+        // A share group is given the records again.
+        Some(InvalidRecordState | ShareSessionNotFound | InvalidShareSessionEpoch) => Severity::Info,
+        Some(NotLeaderOrFollower | FencedLeaderEpoch) => Severity::Info,
         Some(_) => Severity::Warning,
     };
     let mut found = ongoing(Cause::CommitRefused, severity, Some(failure.offset), failure.since);
-    found.damage.at_risk = verdict.books.stored_offset().and_then(|stored| Range::new(stored, failure.offset));
+    let stored = verdict.books.stored_offset().filter(|_| scope.account.shares.is_none());
+    found.damage.at_risk = stored.and_then(|stored| Range::new(stored, failure.offset));
     Some(Finding { count: failure.count, last_at: failure.at, ..found })
 }
 
@@ -111,7 +117,7 @@ fn off_by_one<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut 
 /// A `read_committed` reader gets nothing beyond the first transaction that is open.
 fn blocked<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut Verdict) -> Option<Finding<'a>> {
     let since = scope.log.held_back_since.filter(|_| fetches.read_committed)?;
-    let deadline = since + scope.settings.transaction_blocked_after;
+    let deadline = since + blocked_after(scope);
     let is_blocked = scope.log.readable_end(true) == Some(run.position) && fetches.answered_at >= deadline;
     (is_blocked && !verdict.has_come(fetches.answered_at + GIVEN_UP_AFTER, scope.now))
         .then(|| ongoing(Cause::OpenTransaction, Severity::Warning, Some(run.position), since))
@@ -119,7 +125,8 @@ fn blocked<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut Ver
 
 /// It fetches on, and its commit stands still.
 fn stalled<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut Verdict) -> Option<Finding<'a>> {
-    let (limit, stored) = (scope.settings.commit_stalled_after, verdict.books.stored_offset());
+    let limit = scope.rule.commit_stalled_after.unwrap_or(scope.settings.commit_stalled_after);
+    let stored = verdict.books.stored_offset();
     let retries = scope.account.trouble.as_ref().and_then(|trouble| trouble.retries);
     // It is still at it if it has gone back within the time that it took for the last few.
     let is_looping = |it: &Retries| it.count >= RETRIES_OF_A_LOOP && it.at.since(it.since) >= limit;
@@ -134,7 +141,11 @@ fn stalled<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut Ver
     let stored = stored.filter(|stored| {
         *stored < run.records_end.saturating_sub(1) && (run.commit.is_some() || *stored == run.from)
     })?;
-    let limit = if run.commit.is_some() { limit } else { limit.saturating_mul(PATIENCE_FOR_FIRST_COMMIT) };
+    let usual = fetches.rhythm.usual();
+    // Flink's first checkpoint comes at random, and only its second shows the interval.
+    let is_new = run.commit.is_none() || (run.started_by == StartedBy::OwnOffset && run.member == 0 && usual.is_none());
+    let limit = if is_new { limit.saturating_mul(PATIENCE_FOR_FIRST_COMMIT) } else { limit };
+    let limit = limit.max(usual.unwrap_or_default() * INTERVALS_OF_A_STALL);
     let (waiting_since, _) = fetches.backlog?;
     // A reader works through what it was sent in order, so it may be busy with other partitions' earlier records.
     let member = scope.group.member(run.member)?;
@@ -158,7 +169,7 @@ fn abandoned<'a>(scope: Scope<'a>, run: &Run, verdict: &mut Verdict) -> Option<F
     let end = scope.log.readable_end(fetches.is_some_and(|fetches| fetches.read_committed));
     let needed = needed.or(scope.log.start.map(|start| start.offset)).filter(|needed| Some(*needed) < end)?;
     let since = fetches.map_or(run.acted_at(), |it| it.asked_at.max(it.moved_at).max(run.began_at));
-    let limit = scope.settings.abandoned_after;
+    let limit = scope.rule.abandoned_after.unwrap_or(scope.settings.abandoned_after);
     // Its client may be holding these records until it has dealt with earlier ones of other partitions.
     let waits_its_turn = fetches
         .and_then(|it| it.backlog)
@@ -171,6 +182,10 @@ fn abandoned<'a>(scope: Scope<'a>, run: &Run, verdict: &mut Verdict) -> Option<F
         && verdict.has_come(member.fetched_at.max(member.progressed_at) + limit + IDLE_FETCHES_APART, scope.now);
     let severity = if is_idle { Severity::Warning } else { scope.severity_of_habit() };
     Some(ongoing(Cause::NotFetched, severity, Some(needed), since))
+}
+
+fn blocked_after(scope: Scope) -> Duration {
+    scope.rule.transaction_blocked_after.unwrap_or(scope.settings.transaction_blocked_after)
 }
 
 pub fn ongoing<'a>(cause: Cause, severity: Severity, offset: Option<i64>, since: Time) -> Finding<'a> {

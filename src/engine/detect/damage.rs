@@ -13,7 +13,7 @@ use super::walk::Walk;
 use super::{Cause, Finding, Life};
 use crate::engine::damage::{Damage, Range};
 use crate::engine::incident::{Kind, Severity};
-use crate::engine::ledger::{Commit, Ending, Origin, Run, Stage};
+use crate::engine::ledger::{Commit, Ending, Origin, Run, Stage, StartedBy};
 
 /// One reader that dies is a crash. The second that dies at the same place is a loop.
 const REPEATS_OF_A_LOOP: u64 = 2;
@@ -79,6 +79,9 @@ impl<'a> Walk<'a> {
             }
             _ if run.stage == Stage::Waiting => refused,
             _ => {
+                if let Some(earlier) = self.predecessor(run) {
+                    return self.restart(run, earlier);
+                }
                 if self.books.reader.is_none_or(|earlier| earlier.member != run.member || run.member == 0) {
                     self.books.change_reader(self.does_commit());
                 }
@@ -91,6 +94,10 @@ impl<'a> Walk<'a> {
     pub(super) fn start(&mut self, run: &'a Run, expected: Option<i64>) {
         let start = self.start_of(run, expected);
         let Start { went_on_at, log_start, log_end, .. } = start;
+        if start.has_sought() {
+            // The stored offset was of no use to it, wherever that lay.
+            self.open.take_if(|(open, landed)| open.cause == Cause::BelowLogStart && landed.is_none());
+        }
         let Some(cause) = self.cause(start) else { return };
         let earlier = self.books.reader;
         let reached = match cause.kind() {
@@ -178,7 +185,7 @@ impl<'a> Walk<'a> {
             // The offset moved on while the group is known to have had no reader.
             _ if told == Some(run.from) => (expected? < run.from).then_some(SetAhead)?,
             // A reader that keeps its offsets elsewhere may leave an old commit behind, which says nothing about it.
-            _ if told.is_some() && (expected < log_start || expected > log_end) => return None,
+            _ if told.is_some() && !start.has_sought() && (expected < log_start || expected > log_end) => return None,
             // It goes on from a checkpoint, within what the reader before it was sent.
             _ if told.is_some()
                 && expected < Some(run.from)
@@ -187,7 +194,8 @@ impl<'a> Walk<'a> {
                 return None;
             }
             // A seek.
-            _ if expected? < run.from => JumpedForward,
+            _ if expected? < run.from => self.cause_of_jump(run),
+            _ if expected? > run.from && run.origin == Origin::Unseen => RestartedBehind,
             _ if expected? > run.from => JumpedBack,
             _ => return None,
         })
@@ -205,6 +213,7 @@ impl<'a> Walk<'a> {
             Kind::TopicRecreated if damage.is_loss() || run.refusal.is_some() => Severity::Critical,
             Kind::OffsetLost if damage.is_loss() => Severity::Critical,
             Kind::ReplayLoop => Severity::Warning,
+            Kind::PositionJump if cause == Cause::RestartedAhead && has_missed => Severity::Warning,
             Kind::CommitAhead
                 if has_missed && self.open.as_ref().is_none_or(|(open, _)| open.cause != Cause::SetAhead) =>
             {
@@ -261,7 +270,14 @@ impl Start<'_> {
     /// It went where the coordinator's answer led, and not to an offset of its own.
     fn goes_by_coordinator(self) -> bool {
         let Run { from, is_reset, refusal, epoch_end, .. } = self.run;
-        self.told.is_some_and(|told| told == *from || *is_reset || refusal.is_some() || epoch_end.is_some())
+        let is_reset = *is_reset && !self.has_sought();
+        self.told.is_some_and(|told| told == *from || is_reset || refusal.is_some() || epoch_end.is_some())
+    }
+
+    /// It chose an end of the log by itself, as it began.
+    fn has_sought(self) -> bool {
+        let Run { started_by, origin, refusal, .. } = self.run;
+        *started_by == StartedBy::Seek && !matches!(origin, Origin::Position(_)) && refusal.is_none()
     }
 
     /// Its offset was not in the log, and no broker had to say so: it checked for itself, or a tool had moved it.

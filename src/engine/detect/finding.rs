@@ -64,6 +64,8 @@ pub enum Cause {
     DeletedByTool,
     JumpedForward,
     JumpedBack,
+    RestartedAhead,
+    RestartedBehind,
     LeftGroup,
     ConnectionsClosed,
     Expelled,
@@ -78,6 +80,8 @@ pub enum Cause {
     OpenTransaction,
     UnstableOffset,
     LogStartApproaching,
+    Rejected,
+    DeliveryLimit,
 }
 
 impl Cause {
@@ -107,6 +111,8 @@ impl Cause {
             Self::DeletedByTool => (StartedWithoutOffset, "deleted_by_tool"),
             Self::JumpedForward => (PositionJump, "forward"),
             Self::JumpedBack => (PositionJump, "backward"),
+            Self::RestartedAhead => (PositionJump, "restarted_ahead"),
+            Self::RestartedBehind => (PositionJump, "restarted_behind"),
             Self::LeftGroup => (UncommittedExit, "left_group"),
             Self::ConnectionsClosed => (UncommittedExit, "connections_closed"),
             Self::Expelled => (UncommittedExit, "expelled"),
@@ -122,6 +128,8 @@ impl Cause {
             Self::OpenTransaction => (TransactionBlocked, "open_transaction"),
             Self::UnstableOffset => (TransactionBlocked, "unstable_offset"),
             Self::LogStartApproaching => (RetentionRisk, "log_start_approaching"),
+            Self::Rejected => (RecordsDropped, "rejected"),
+            Self::DeliveryLimit => (RecordsDropped, "delivery_limit"),
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Cause, Finding, Life, Scope, Verdict};
 use crate::engine::damage::Range;
 use crate::engine::incident::Severity;
-use crate::engine::ledger::{Members, Stage};
+use crate::engine::ledger::{Members, Stage, StartedBy};
 
 /// Time for a running reader to show its pace.
 const WATCH_FOR: Duration = Duration::from_secs(3);
@@ -25,8 +25,15 @@ pub fn risk<'a>(scope: Scope<'a>, verdict: &mut Verdict) -> Option<Finding<'a>> 
     let is_on_its_own = run.is_some_and(|run| {
         run.stage >= Stage::Located && run.commit.is_none() && verdict.books.stored_offset() != Some(run.from)
     });
-    let needed =
-        if is_on_its_own { run?.position } else { verdict.books.end.filter(|_| verdict.books.stored.is_some())? };
+    // One that never commits will go on where it stopped. In a fleet, only the hub knows where that is.
+    let is_expected_back = run.is_none()
+        && account.started_by() == StartedBy::OwnOffset
+        && scope.is_one_reader
+        && scope.key.reader.has_lasting_name()
+        && !scope.settings.is_one_of_a_fleet;
+    let stopped_at = verdict.books.read_to.filter(|_| is_expected_back);
+    let stored = verdict.books.end.filter(|_| verdict.books.stored.is_some());
+    let needed = if is_on_its_own { verdict.books.read_to.unwrap_or(run?.position) } else { stopped_at.or(stored)? };
     let members = report.map(|report| report.members).unwrap_or_default();
     let is_known = match run {
         Some(run) if run.sidecar.is_none() => verdict.has_come(since + WATCH_FOR, now),
@@ -34,14 +41,14 @@ pub fn risk<'a>(scope: Scope<'a>, verdict: &mut Verdict) -> Option<Finding<'a>> 
         _ if run.is_some() || members == Members::OnThisTopic => {
             account.confirmed_at > since.max(first.at) + WATCH_FOR / 3
         }
-        _ => account.confirmed_at >= first.at,
+        _ => stopped_at.is_some() || account.confirmed_at >= first.at,
     };
     // A reader in the newer half of the log keeps up, however short retention is.
     let (margin, largest) = (needed.saturating_sub(start), steps.iter().map(|step| step.to - step.from).max()?);
     if !is_known
         || needed >= last.log_end
         || end.saturating_sub(needed) < margin.max(2)
-        || (margin < 0 && run.is_none())
+        || (margin < 0 && run.is_none() && stopped_at.is_none())
     {
         return None;
     }
@@ -54,8 +61,8 @@ pub fn risk<'a>(scope: Scope<'a>, verdict: &mut Verdict) -> Option<Finding<'a>> 
         let left = Duration::try_from_secs_f64(margin.max(0) as f64 / closing).ok().filter(|_| closing > 0.0)?;
         let (left, period) = (left.saturating_sub(now.since(last.at)), watched / (steps.len() as u32 - 1));
         time_left = Some((left.saturating_sub(period), left.saturating_add(period)));
-        margin <= largest
-            || verdict.has_come(now + left.saturating_sub(period).saturating_sub(scope.settings.retention_horizon), now)
+        let horizon = scope.rule.retention_horizon.unwrap_or(scope.settings.retention_horizon);
+        margin <= largest || verdict.has_come(now + left.saturating_sub(period).saturating_sub(horizon), now)
     };
     let severity = if members == Members::OnOtherTopics { Severity::Info } else { Severity::Warning };
     let mut found = Finding::new(Cause::LogStartApproaching, severity, Some(needed), first.at);

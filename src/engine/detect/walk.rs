@@ -74,9 +74,10 @@ impl<'a> Walk<'a> {
         let told = run.told().map(|told| told.offset).filter(|told| *told >= 0);
         let left_at = self.holder.and_then(|earlier| earlier.committed().or(earlier.told().map(|told| told.offset)));
         self.may_have_strangers |= told.is_none_or(|told| Some(told) != left_at) && !self.follows_without_gap(run);
+        let is_unexplained = run.origin == Origin::Unseen && self.predecessor(run).is_none();
         let expected = self.expected_start(run);
         self.start(run, expected);
-        if run.origin == Origin::Unseen && run.stage >= Stage::Located {
+        if is_unexplained && run.stage >= Stage::Located {
             self.doubt_holes_before(run);
         }
         self.books.read(run, expected);
@@ -206,6 +207,8 @@ impl<'a> Walk<'a> {
         }
         self.accept_stored();
         self.books.close(self.does_commit(), self.scope.log.start.map(|start| start.offset));
+        let furthest = self.books.reader.and_then(|run| self.beside(run).map(|other| other.position).max());
+        self.books.read_to = self.books.read_to.and(self.books.read_to.max(furthest));
         (self.books, self.closed)
     }
 

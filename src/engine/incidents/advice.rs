@@ -2,6 +2,7 @@
 
 use crate::engine::damage::Range;
 use crate::engine::incident::{Incident, Remedy, Severity};
+use crate::engine::rules::Rule;
 use crate::engine::settings::Settings;
 use crate::model::{Name, Printable, bash_quoted};
 
@@ -21,7 +22,7 @@ impl<'a> Advice<'a> {
     /// What gets back the skipped records that are still missing and still in the log.
     pub fn for_skipped(incident: &Incident) -> Vec<Remedy> {
         let left = incident.recoverable();
-        let first = left.first().filter(|_| incident.group.is_some());
+        let first = left.first().filter(|_| incident.group.is_some() && !incident.ignores_commits);
         let rewind = first.map(|range| Remedy::Restore { offset: Some(range.from()) });
         left.into_iter().map(|range| Remedy::Replay { range }).chain(rewind).collect()
     }
@@ -106,17 +107,20 @@ impl<'a> Advice<'a> {
             }
             incident.advice = self.in_full(incident, &Default::default());
         }
-        if self.is_ignored(incident) && incident.severity > Severity::Info {
+        let rule = self.settings.rules.of(incident.group.as_ref(), incident.client_id.as_ref());
+        if let Some(why) = self.why_ignored(incident, &rule).filter(|_| incident.severity > Severity::Info) {
             incident.severity = Severity::Info;
-            incident.advice.insert_str(0, "This is only a note, because the group matches hub.ignore_groups. ");
+            incident.advice.insert_str(0, &format!("This is only a note, because {why}. "));
         }
+        incident.labels.extend(rule.labels);
     }
 
-    pub fn is_ignored(&self, incident: &Incident) -> bool {
-        incident
-            .group
-            .as_ref()
-            .is_some_and(|group| self.settings.ignored_groups.iter().any(|pattern| pattern.matches(group)))
+    pub fn why_ignored(&self, incident: &Incident, rule: &Rule) -> Option<&'static str> {
+        let is_listed = |group: &Name| self.settings.ignored_groups.iter().any(|pattern| pattern.matches(group));
+        match incident.group.as_ref().is_some_and(is_listed) {
+            true => Some("the group matches hub.ignore_groups"),
+            false => rule.ignored.contains(&incident.kind).then_some("a [[groups]] rule ignores this kind"),
+        }
     }
 
     pub fn bounds(&self, incident: &Incident) -> String {

@@ -60,7 +60,7 @@ fn compare(old: &Incident, new: &Incident, is_rereading: bool) -> Option<Match> 
         }
         _ if is_rereading && !old.is_loss() && began_together => true,
         _ if !is_current || (is_rereading && is_elsewhere) => false,
-        Kind::OffsetOutOfRange | Kind::LogTruncated => is_in_same_place,
+        Kind::OffsetOutOfRange | Kind::LogTruncated | Kind::RecordsDropped => is_in_same_place,
         // Each sidecar knows only the last commit that it saw.
         Kind::OffsetLost => old.offset == new.offset || (is_open && !(old.damage.is_loss() && old.offset < new.offset)),
         Kind::TopicRecreated => old.topic_id == new.topic_id,

@@ -3,6 +3,7 @@
 mod causes;
 mod commit_failed;
 mod evidence;
+mod shares;
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use super::advice::{Advice, STILL_IN_LOG};
 use crate::engine::damage::{Range, RecordTimes, Written};
 use crate::engine::detect::{Cause, Finding, Scope};
 use crate::engine::incident::{Finder, Incident, Kind, Remedy, Severity, State};
-use crate::engine::ledger::{Attribution, Ending, Members, Run, Stage};
+use crate::engine::ledger::{Attribution, Ending, Members, Run, Stage, StartedBy};
 use crate::model::{Name, Printable, Time};
 
 /// A finding's account, and what else its words may draw on.
@@ -36,7 +37,7 @@ struct Telling<'a> {
 impl Surroundings<'_> {
     /// The incident without its id and its words.
     pub(super) fn blank(&self, found: &Finding, clock_jump: SignedDuration) -> Incident {
-        let (Scope { key, account, topic, settings, .. }, (kind, cause)) = (self.scope, found.cause.names());
+        let (Scope { key, account, topic, settings, rule, .. }, (kind, cause)) = (self.scope, found.cause.names());
         let cause = if self.is_past_copies(found) { "past_copies" } else { cause };
         let (run, failure) = (found.run.or(found.earlier).or(account.reader()), self.failure(found));
         let refusal = found
@@ -66,6 +67,8 @@ impl Surroundings<'_> {
             client_id: failure
                 .map_or_else(|| run.map_or(&account.client_id, |run| &run.client_id), |it| &it.client_id)
                 .clone(),
+            labels: rule.labels.clone(),
+            ignores_commits: account.shares.is_some() || account.started_by() != StartedBy::Coordinator,
             topic: key.partition.topic().cloned(),
             topic_id: topic.id,
             partition: key.partition.index(),
@@ -102,6 +105,8 @@ impl Surroundings<'_> {
         let forerunner = found.run.filter(|_| found.cause == Cause::NewGroup).and_then(self.forerunner);
         let restore =
             restore(found, forerunner.as_ref().map(|(_, offset)| *offset)).filter(|_| incident.group.is_some());
+        let is_restore_futile = restore.is_some() && incident.ignores_commits;
+        let restore = restore.filter(|_| !is_restore_futile);
         incident.remedies = Advice::for_skipped(incident);
         if (incident.remedies.is_empty() && incident.recovered.is_empty()) || forerunner.is_some() {
             incident.remedies = Vec::from_iter(restore);
@@ -116,6 +121,13 @@ impl Surroundings<'_> {
         if incident.found_by == Some(Finder::Polling) {
             advice.push(
                 "It was found by polling, which sees commits and not what a reader then skips or repeats.".to_owned(),
+            );
+        }
+        if is_restore_futile && account.shares.is_none() {
+            own_advice.push(
+                "The reader does not start from the group's offset, so resetting that would not move it. Change the \
+                 offset where the application keeps it."
+                    .to_owned(),
             );
         }
         let candidates =
@@ -141,16 +153,18 @@ impl Surroundings<'_> {
 
     /// Why it pages nobody, whatever it has cost.
     fn excuse(&self, found: &Finding, incident: &Incident) -> Option<&'static str> {
-        let Scope { group, settings, now, .. } = self.scope;
+        let Scope { account, group, settings, rule, now, .. } = self.scope;
         let is_dormant = settings.dormant_after.is_some_and(|after| now.since(group.active_at) > after);
-        match found.report.filter(|_| found.run.is_none()) {
-            _ if Advice::new(settings, None).is_ignored(incident) => Some("the group matches hub.ignore_groups"),
+        Advice::new(settings, None).why_ignored(incident, rule).or(match found.report.filter(|_| found.run.is_none()) {
+            Some(_) if account.started_by() == StartedBy::Seek => {
+                Some("its reader seeks as it starts, and does not use the commit")
+            }
             Some(report) if report.members == Members::OnOtherTopics => {
                 Some("the group's members no longer read this topic")
             }
             Some(_) if is_dormant => Some("the group has been idle for longer than hub.dormant_after"),
             _ => None,
-        }
+        })
     }
 
     fn failure(&self, found: &Finding) -> Option<&crate::engine::ledger::Failure> {

@@ -5,7 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 
 use super::ranges::{Ranges, Status};
-use super::run::{Commit, End, Ending, Origin, Run, RunId, Stage, TopicTag};
+use super::rhythm::Rhythm;
+use super::run::{Commit, End, Ending, Origin, Run, RunId, Stage, StartedBy, TopicTag};
+use super::shares::Shares;
 use crate::model::{ErrorCode, Name, Time, Timeline};
 
 /// With more runs and reports than this, the oldest are settled without waiting for late ones.
@@ -20,6 +22,8 @@ pub struct Account {
     pub reports: Vec<Report>,
     pub recalled: Option<Box<Recalled>>,
     pub fetches: Option<Fetches>,
+    /// Only a share group has these, and it has no runs.
+    pub shares: Option<Box<Shares>>,
     /// Who read it, as an earlier process knew.
     pub client_id: Option<Name>,
     pub trouble: Option<Box<Trouble>>,
@@ -118,6 +122,7 @@ pub struct Fetches {
     pub backlog: Option<(Time, i64)>,
     /// When the commit last moved.
     pub moved_at: Time,
+    pub rhythm: Rhythm,
     pub timeline: Timeline,
 }
 
@@ -198,6 +203,12 @@ impl Account {
         self.runs.iter().filter(|run| run.is_reader()).max_by_key(|run| run.is_live())
     }
 
+    /// How the last reader that has fetched came by its offset.
+    pub fn started_by(&self) -> StartedBy {
+        let has_fetched = |run: &&Run| run.is_reader() && (run.stage > Stage::Waiting || run.refusal.is_some());
+        self.runs.iter().rfind(has_fetched).map(|run| run.started_by).unwrap_or_default()
+    }
+
     /// The offset that the coordinator was last known to have, and since when.
     pub fn stored(&self) -> Option<(Time, Option<i64>)> {
         let of_runs = self.runs.iter().filter_map(|run| match (run.committed(), run.told()) {
@@ -210,7 +221,9 @@ impl Account {
 
     /// A group that only a lag tool has asked about is neither probed nor judged.
     pub fn is_watched(&self) -> bool {
-        !self.runs.is_empty() || self.reports.iter().any(|report| report.source != Source::Client)
+        !self.runs.is_empty()
+            || self.shares.is_some()
+            || self.reports.iter().any(|report| report.source != Source::Client)
     }
 
     /// Takes a run away that may be another reader's. Its member still holds the partition.
@@ -351,7 +364,7 @@ impl Account {
         let mut hasher = DefaultHasher::new();
         self.runs.iter().for_each(|run| run.milestones().hash(&mut hasher));
         let failures = self.trouble.as_ref().and_then(|trouble| trouble.failure.as_ref()).map(|it| it.count);
-        failures.hash(&mut hasher);
+        (failures, self.shares.as_ref().map(|shares| shares.misses.len())).hash(&mut hasher);
         hasher.finish()
     }
 }

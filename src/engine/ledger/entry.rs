@@ -2,13 +2,14 @@
 
 mod commits;
 mod fetches;
+mod shares;
 
 use std::time::Duration;
 
 use super::account::Account;
 use super::group::Member;
 use super::log::Log;
-use super::run::{End, Ending, MemberId, Origin, Run, RunId, Sight, Stage, Told, TopicTag};
+use super::run::{End, Ending, MemberId, Origin, Run, RunId, Sight, Stage, StartedBy, Told, TopicTag};
 use crate::conversation::Library;
 use crate::model::{Name, Time};
 
@@ -41,6 +42,8 @@ pub struct Fetch {
     pub told: Option<(Told, Time)>,
     /// The reader has just asked the log for this offset.
     pub is_listed: bool,
+    /// It is known to be the reader's first, and the reader is known not to have asked the coordinator.
+    pub is_unprompted: bool,
 }
 
 impl Entry<'_> {
@@ -130,6 +133,10 @@ impl Entry<'_> {
             run.commit = run.commit.or(waiting.commit.take());
             self.end(index, Ending::Continued);
         }
+        // What the probe heard before the reader's first commit was there before it began.
+        for report in self.account.reports.iter_mut().filter(|_| run.started_by == StartedBy::OwnOffset) {
+            report.at = report.at.min(run.began_at);
+        }
         *self.next_run += 1;
         self.account.runs.reserve_exact(1);
         self.account.runs.push(Run { id: *self.next_run, member: self.who.member, ..run });
@@ -162,7 +169,7 @@ impl Entry<'_> {
 
     /// The reader of one run goes on in another.
     fn go_on(&mut self, earlier: usize, origin: Origin) -> usize {
-        let Run { generations, group_size, position, epoch, ref end, .. } = self.account.runs[earlier];
+        let Run { generations, group_size, position, epoch, started_by, ref end, .. } = self.account.runs[earlier];
         let (end, is_member) = (end.clone().filter(|_| !self.account.runs[earlier].can_resume()), self.who.member != 0);
         if self.account.runs[earlier].end.is_none() || matches!(origin, Origin::Position(_)) {
             self.end(earlier, Ending::Continued);
@@ -170,6 +177,9 @@ impl Entry<'_> {
         let index = self.begin(origin);
         let run = self.run(index);
         (run.position, run.epoch) = (position, if matches!(origin, Origin::Position(_)) { epoch } else { -1 });
+        if !matches!(origin, Origin::Stored(_)) {
+            run.started_by = started_by;
+        }
         if is_member && end.is_none() {
             (run.generations, run.group_size) = ((generations.1, generations.1), group_size);
         }

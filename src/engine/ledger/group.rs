@@ -1,11 +1,13 @@
 //! A reader's accounts, and what is known of it across partitions.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::account::Account;
 use super::key::Partition;
 use super::run::{MemberId, Run};
+use crate::engine::rules::Rule;
 use crate::model::{Name, Time, TopicRef};
 
 /// Members that are remembered beyond one for each partition.
@@ -26,6 +28,8 @@ pub struct Group {
     /// When it was last seen with members, or with a commit that moved.
     pub active_at: Time,
     pub has_commits: bool,
+    /// What the rules say of it, once they have been searched.
+    pub rule: OnceCell<Box<Rule>>,
 }
 
 #[derive(Default)]

@@ -1,9 +1,19 @@
 //! What a position is filed under: a reader and a partition.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use crate::model::{Name, Row, TopicRef};
+use wildmatch::WildMatch;
+
+use crate::model::{Name, OWN_CLIENT_ID, Row, TopicRef};
+
+/// Client ids that do not stand for one reader: the libraries' defaults, tools, and the readers of Kafka Streams that
+/// only load its state.
+static COMMON_CLIENT_IDS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
+    let ids = "rdkafka kcat sarama kgo kafkajs kafka-python-* aiokafka-* consumer-null-* consumer-? consumer-?? \
+               console-consumer *-restore-consumer *-global-consumer";
+    ids.split(' ').chain(["", OWN_CLIENT_ID]).map(WildMatch::new).collect()
+});
 
 /// Shared by all who name it. The topic goes by its name wherever that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -41,6 +51,27 @@ impl Reader {
             Self::Group(name) => Some(name),
             Self::Client(_) => None,
         }
+    }
+
+    pub fn client(client_id: Option<Name>, number: u32) -> Self {
+        Self::Client(Arc::new((client_id, number)))
+    }
+
+    /// Only of one that has no group.
+    pub fn client_id(&self) -> Option<&Name> {
+        if let Self::Client(client) = self { client.0.as_ref() } else { None }
+    }
+
+    /// Whether it can be recognised when it starts again, in any pod.
+    pub fn has_own_name(&self) -> bool {
+        let is_own = |id: &Name| !COMMON_CLIENT_IDS.iter().any(|common| common.matches(id));
+        self.group().is_some() || self.client_id().is_some_and(is_own)
+    }
+
+    /// Spark puts a UUID into its client ids, so such a reader never comes back under the same one.
+    pub fn has_lasting_name(&self) -> bool {
+        let has_uuid = |id: &Name| id.as_bytes().windows(36).any(|part| uuid::Uuid::try_parse_ascii(part).is_ok());
+        self.has_own_name() && !self.client_id().is_some_and(has_uuid)
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Run {
     pub group_size: u16,
 
     pub origin: Origin,
+    #[serde(skip_serializing_if = "StartedBy::is_coordinator")]
+    pub started_by: StartedBy,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Box<Refusal>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,6 +98,25 @@ pub enum Origin {
     /// These two only commit.
     Tool,
     FormerOwner,
+}
+
+/// What gave a reader its first offset. The runs in which it goes on keep this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StartedBy {
+    /// The stored offset, or the reset policy in its place. Also where the start was not seen.
+    #[default]
+    Coordinator,
+    /// It keeps its offsets itself, as in a checkpoint or a database.
+    OwnOffset,
+    /// It asked the log for an end or a time, although nothing had sent it to its reset policy.
+    Seek,
+}
+
+impl StartedBy {
+    fn is_coordinator(&self) -> bool {
+        *self == Self::Coordinator
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

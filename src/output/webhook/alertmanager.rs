@@ -12,7 +12,7 @@ use super::courier::Failure;
 use super::message::{closing_words, link};
 use super::notices::{Notice, RUNBOOK};
 use crate::engine::{Incident, Outcome, Severity, State};
-use crate::model::Printable;
+use crate::model::{Name, Printable};
 use crate::report::event::Event;
 
 pub const REPEAT_EVERY: Duration = Duration::from_secs(60);
@@ -22,7 +22,7 @@ const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
 const ANOTHER_AFTER: SignedDuration = SignedDuration::from_hours(1);
 
 /// They name no partition, so that an event is one alert for each topic.
-type Labels = BTreeMap<&'static str, String>;
+type Labels = BTreeMap<Name, String>;
 
 #[derive(Default)]
 pub struct Alerts {
@@ -78,7 +78,8 @@ fn by_labels(incidents: Vec<Arc<Incident>>) -> BTreeMap<Labels, Event> {
         let oldest = incidents.iter().map(|incident| incident.first_seen).min().unwrap_or_default();
         for incident in incidents {
             let is_another = incident.first_seen.duration_since(oldest) > ANOTHER_AFTER && incident.needs_closing();
-            let began = is_another.then(|| ("began", incident.first_seen.strftime("%Y-%m-%dT%H:00Z").to_string()));
+            let began =
+                is_another.then(|| ("began".into(), incident.first_seen.strftime("%Y-%m-%dT%H:00Z").to_string()));
             all.entry(labels.clone().into_iter().chain(began).collect()).or_default().push(incident);
         }
     }
@@ -101,7 +102,8 @@ fn labels(incident: &Incident) -> Labels {
         ("consumergroup", incident.group.as_deref()),
         ("topic", incident.topic.as_deref()),
     ];
-    labels.into_iter().filter_map(|(label, value)| Some((label, Printable(value?).to_string()))).collect()
+    let own = incident.labels.iter().map(|(label, value)| (&**label, Some(&**value)));
+    own.chain(labels).filter_map(|(label, value)| Some((label.into(), Printable(value?).to_string()))).collect()
 }
 
 fn alert(labels: &Labels, event: &Event, ends_at: Timestamp, page: Option<&Url>) -> Value {
@@ -147,6 +149,12 @@ fn blind_alert(notice: &Notice, ends_at: Timestamp, page: Option<&Url>) -> Value
 mod tests {
     use super::*;
     use crate::history::tests::incident;
+
+    #[test]
+    fn an_alert_has_the_labels_of_its_groups_rules() {
+        let owned = Incident { labels: [("team".into(), "payments".into())].into(), ..incident("", 0, 0, 0) };
+        assert_eq!(labels(&owned)["team"], "payments");
+    }
 
     #[test]
     fn a_new_loss_beside_an_unclosed_one_is_an_alert_of_its_own() {

@@ -38,6 +38,7 @@ pub fn json(event: &Event, page: Option<&Url>) -> Value {
         "instance": worst.instance,
         "cluster_id": worst.cluster_id,
         "group": worst.group,
+        "labels": worst.labels,
         "topics": event.topics(),
         "partitions": event.partitions(),
         "totals": Map::from_iter(totals),
@@ -81,7 +82,8 @@ pub fn slack(event: &Event, page: Option<&Url>) -> Value {
         Advice::Command(_) => section("(The command is too long for Slack.)"),
         Advice::Words(words) => section(words),
     }));
-    let footer = format!("offsetwatch incidents {} · seen by {}", worst.id, worst.instance);
+    let labels = String::from_iter(worst.labels.iter().map(|(label, value)| format!(" · {label}: {value}")));
+    let footer = format!("offsetwatch incidents {} · seen by {}{labels}", worst.id, worst.instance);
     slack_message(&headline, blocks, &footer, link(page, worst))
 }
 

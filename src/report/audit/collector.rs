@@ -37,6 +37,8 @@ pub struct Collector {
     pub(super) as_of: Option<Timestamp>,
     pub(super) is_overfull: bool,
     checkpoints: i128,
+    /// Until a group of that name shows, a reader with that client id and no group is meant.
+    is_group: bool,
     other_groups: BTreeSet<Name>,
     other_topics: BTreeSet<Name>,
 }
@@ -98,6 +100,7 @@ impl Collector {
             as_of: None,
             is_overfull: false,
             checkpoints: 0,
+            is_group: false,
             other_groups: BTreeSet::new(),
             other_topics: BTreeSet::new(),
         }
@@ -109,14 +112,16 @@ impl Collector {
             Record::Checkpoint(checkpoint) => {
                 checkpoint.positions.iter().for_each(|position| self.add_position(checkpoint, position));
             }
-            Record::Incident { incident, .. } if !self.is_wanted(&incident.group, &incident.topic) => {}
+            Record::Incident { incident, .. }
+                if !self.is_wanted(&incident.group, &incident.client_id, &incident.topic) => {}
             other => self.rest.add(other.clone()),
         }
     }
 
     /// An error says that the group or the topic is not known at all.
     pub fn finish(mut self) -> Result<Audit, String> {
-        let incidents = self.rest.incidents();
+        let mut incidents = self.rest.incidents();
+        incidents.retain(|incident| incident.group.is_some() == self.is_group);
         incidents.iter().for_each(|incident| self.add_incident(incident));
         if self.size == 0 {
             return Err(self.unknown());
@@ -158,9 +163,15 @@ impl Collector {
         })
     }
 
-    fn is_wanted(&mut self, group: &Option<Name>, topic: &Option<Name>) -> bool {
+    fn is_wanted(&mut self, group: &Option<Name>, client_id: &Option<Name>, topic: &Option<Name>) -> bool {
+        if group.as_ref() == Some(&self.question.group) && !std::mem::replace(&mut self.is_group, true) {
+            (self.accounts, self.size) = Default::default();
+        }
+        let reader = if self.is_group { group } else { client_id };
         let (others, name) = match &self.question {
-            wanted if group.as_ref() != Some(&wanted.group) => (&mut self.other_groups, group),
+            wanted if reader.as_ref() != Some(&wanted.group) || group.is_some() != self.is_group => {
+                (&mut self.other_groups, group)
+            }
             wanted if wanted.topic.is_some() && wanted.topic != *topic => (&mut self.other_topics, topic),
             _ => return true,
         };
@@ -171,7 +182,7 @@ impl Collector {
     }
 
     fn add_position(&mut self, Checkpoint { at, instance, reason, .. }: &Checkpoint, position: &Position) {
-        if !self.is_wanted(&position.group, &position.topic) {
+        if !self.is_wanted(&position.group, &position.client_id, &position.topic) {
             return;
         }
         self.checkpoints += 1;

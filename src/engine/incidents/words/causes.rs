@@ -27,6 +27,8 @@ impl Telling<'_> {
             self.setting("auto.offset.reset=earliest", "auto.offset.reset=earliest", "a reset policy of earliest");
         let one = |advice: &str| vec![advice.to_owned()];
         match found.cause {
+            BelowLogStart | PassedUnseen if scope.account.shares.is_some() => self.share_overtaken(),
+            Rejected | DeliveryLimit => self.dropped(),
             BelowLogStart | BeyondLogEnd | WithinLog | OutOfRange => self.out_of_range(earliest),
             RefusedByFollower => (
                 format!(
@@ -186,6 +188,30 @@ impl Telling<'_> {
                 (
                     because(why.clone(), format!("{reader} moved in {place}: {why}.")),
                     one("Nothing to do if the application meant to seek there."),
+                )
+            }
+            RestartedAhead => {
+                let why = format!("it restarted at offset {offset}, further on than it had got");
+                let uncommitted = found.earlier.and_then(|run| Some((run.committed()?, run.records_end)));
+                let uncommitted = uncommitted.filter(|(committed, sent)| committed < sent).map(|(committed, sent)| {
+                    format!(
+                        "The reader before was also sent offsets {committed} to {sent}, and did not commit them. If its \
+                         output counts only at a checkpoint, replay those too."
+                    )
+                });
+                let prevention = "Look for a deploy without the job's state, or for offsets that the application has \
+                                  lost. If it is meant to start at the end each time, have a [[groups]] rule ignore \
+                                  position_jump.";
+                (
+                    because(why.clone(), format!("{reader} moved in {place}: {why}.")),
+                    uncommitted.into_iter().chain([prevention.to_owned()]).collect(),
+                )
+            }
+            RestartedBehind => {
+                let why = format!("it restarted from an older offset of its own ({offset})");
+                (
+                    because(why.clone(), format!("{reader} moved in {place}: {why}.")),
+                    one("Nothing to do if it was meant to go back, as after a restore from an older checkpoint."),
                 )
             }
             LeftGroup | ConnectionsClosed | Expelled => {

@@ -33,6 +33,14 @@ pub fn explain(failure: &Failure) -> (&'static str, &'static str, &'static str) 
         Some(IllegalGeneration | RebalanceInProgress | StaleMemberEpoch) => {
             ("rebalance", "the group was rebalancing", PASSES)
         }
+        Some(InvalidRecordState) => (
+            "lock_expired",
+            "the member no longer held those records",
+            "They are delivered again, until their attempts are used up. Acknowledge sooner, or raise share.record.lock.duration.ms for the group.",
+        ),
+        Some(ShareSessionNotFound | InvalidShareSessionEpoch | NotLeaderOrFollower | FencedLeaderEpoch) => {
+            ("session_lost", "its session with the partition's leader had ended", PASSES)
+        }
         Some(FencedInstanceId) => (
             "fenced",
             "another consumer has taken its instance id",
@@ -65,13 +73,14 @@ pub fn explain(failure: &Failure) -> (&'static str, &'static str, &'static str) 
 pub fn tell(telling: &Telling, failure: &Failure) -> (String, Vec<String>) {
     let ((cause, why, usual), place, offset) = (explain(failure), telling.place(), failure.offset);
     let has_lasted = telling.found.severity == Severity::Critical;
+    let verb = if telling.around.scope.account.shares.is_some() { "acknowledge" } else { "commit" };
     let what = match failure.error {
         _ if has_lasted => format!(
-            "failed for {} s to commit {place}, last at offset {offset}",
+            "failed for {} s to {verb} {place}, last at offset {offset}",
             failure.at.since(failure.since).as_secs()
         ),
-        None => format!("may have failed to commit offset {offset} of {place}"),
-        Some(_) => format!("could not commit offset {offset} of {place}"),
+        None => format!("may have failed to {verb} offset {offset} of {place}"),
+        Some(_) => format!("could not {verb} offset {offset} of {place}"),
     };
     let advice = match cause {
         "not_a_member" => format!("{usual} To list them: `{}`.", telling.advice.members(telling.incident)),

@@ -9,11 +9,15 @@ impl Telling<'_> {
     pub(super) fn evidence(&self) -> Vec<(Time, String)> {
         let (found, kind, mut evidence) = (self.found, self.incident.kind, Vec::new());
         if let Some(failure) = self.around.failure(found) {
+            let (what, by) = match self.around.scope.account.shares {
+                Some(_) => ("An acknowledgement", "leader"),
+                None => ("A commit", "coordinator"),
+            };
             let answer = failure.error.map_or("The connection closed before it was answered.".to_owned(), |_| {
-                format!("The coordinator refused it with {}.", commit_failed::error_name(failure))
+                format!("The {by} refused it with {}.", commit_failed::error_name(failure))
             });
-            return vec![(failure.at, format!("A commit of {} was attempted. {answer}", failure.offset))];
-        } else if is_condition(kind) {
+            return vec![(failure.at, format!("{what} of {} was attempted. {answer}", failure.offset))];
+        } else if is_condition(kind) || (self.around.scope.account.shares.is_some() && found.report.is_none()) {
             return vec![(found.last_at, self.incident.summary.clone())]
                 .into_iter()
                 .filter(|(_, what)| !what.is_empty())

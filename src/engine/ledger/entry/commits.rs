@@ -26,6 +26,7 @@ impl Entry<'_> {
         if let Some(undone) = self.account.runs[index].commit.clone().filter(|it| offset < it.offset) {
             self.account.trouble().undone.get_or_insert(undone);
         }
+        let committed_at = self.account.runs[index].commit.as_ref().map(|earlier| earlier.at);
         let ends = self.log.start.map_or(0, |start| start.offset);
         let (ends, run) = ((ends, self.log.end.map_or(0, |end| end.offset)), self.run(index));
         (run.is_voided, run.was_voided) = (offset < 0, run.was_voided || offset < 0);
@@ -57,7 +58,15 @@ impl Entry<'_> {
         if Some(offset) > before && self.account.runs[index].is_reader() {
             self.member.progressed_at = now;
         }
-        let Some(fetches) = self.account.fetches.as_mut().filter(|_| Some(offset) != before) else { return id };
+        let Some(fetches) = self.account.fetches.as_mut() else { return id };
+        // A member may repeat its commit while it is stuck, or be silent while there is nothing to read.
+        let waiting_since = fetches.backlog.filter(|_| Some(offset) > before).map(|(at, _)| at.max(fetches.moved_at));
+        if let Some(since) = if is_by_member { waiting_since } else { committed_at } {
+            fetches.rhythm.note(now.since(since));
+        }
+        if Some(offset) == before {
+            return id;
+        }
         fetches.has_caught_up |= offset == records_end;
         fetches.moved_at = now;
         // The times back to the commit before stay, to date a commit that goes back.

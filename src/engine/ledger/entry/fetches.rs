@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::{Entry, Fetch};
+use crate::conversation::Library;
 use crate::engine::ledger::account::{Fetches, Retries};
-use crate::engine::ledger::run::{EpochEnd, Origin, Refusal, Run, RunId, Sight, Stage, TopicTag};
+use crate::engine::ledger::run::{EpochEnd, Origin, Refusal, Run, RunId, Sight, Stage, StartedBy, TopicTag};
 use crate::wire::fetch::Records;
 
 /// A session reports an idle partition every two seconds, which is no pause.
@@ -43,6 +44,7 @@ impl Entry<'_> {
             (run.from, run.sent, run.records_end, run.topic) = (offset, offset, offset, topic);
             // librdkafka may remember the log start, and then does not ask for it.
             run.is_reset = fetch.is_listed || log_start.is_some_and(|start| start.offset == offset);
+            run.started_by = started_by(run, fetch);
             run.highest_commit = run.told().map(|told| told.offset).filter(|told| *told == offset).unwrap_or(-1);
             // An empty answer can take seconds to come, and is not needed if both ends have been listed.
             let since = run.refusal.as_ref().map_or(fetch.told.map_or(fetch.at, |(_, at)| at), |refusal| refusal.at);
@@ -147,6 +149,9 @@ impl Entry<'_> {
         if let Some(index) = self.index_of(id).filter(|index| self.account.runs[*index].stage < Stage::Served) {
             let run = self.run(index);
             run.epoch_end = run.epoch_end.take().or(epoch_end.map(Box::new));
+            if run.epoch_end.is_some() && run.told().is_some() {
+                run.started_by = StartedBy::Coordinator;
+            }
         }
     }
 
@@ -260,5 +265,19 @@ impl Entry<'_> {
         }
         self.run(index).stage = Stage::Waiting;
         Some(index)
+    }
+}
+
+/// For a run that starts with this fetch.
+fn started_by(run: &Run, fetch: &Fetch) -> StartedBy {
+    match run.origin {
+        _ if run.refusal.is_some() || run.epoch_end.is_some() || run.was_voided => run.started_by,
+        Origin::Unseen if fetch.is_unprompted && fetch.is_listed => StartedBy::Seek,
+        Origin::Unseen if fetch.is_unprompted => StartedBy::OwnOffset,
+        Origin::Stored(told) if told.offset == fetch.offset => StartedBy::Coordinator,
+        Origin::Stored(_) if !run.is_reset => StartedBy::OwnOffset,
+        // Other libraries check the stored offset against the log, and reset without being refused.
+        Origin::Stored(told) if told.offset >= 0 && fetch.is_listed && run.library == Library::Java => StartedBy::Seek,
+        _ => run.started_by,
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::wire::addresses::{CARRIERS, Carrier, Place};
 use crate::wire::tests::spec::{Filling, SPECS, Spec};
-use crate::wire::{Api, Decoder, LAST_KNOWN_KEY, OBSERVED, Side, Walker, api_versions, produce, shape, tail};
+use crate::wire::{
+    Api, Decoder, LAST_KNOWN_KEY, OBSERVED, Side, Walker, api_versions, produce, shape, share_offsets, tail,
+};
 
 /// The fields that each decoder must take, under every name that they have had. It must take no other.
 /// A line gives a message, and then the ends of its fields' paths.
@@ -46,6 +48,12 @@ const TAKEN: &str = "
     OffsetDeleteRequest GroupId
     OffsetDeleteResponse ErrorCode Name PartitionIndex
     DeleteRecordsResponse Name PartitionIndex LowWatermark ErrorCode
+    ShareFetchRequest GroupId ShareSessionEpoch .Topics.TopicId PartitionIndex FirstOffset LastOffset AcknowledgeTypes
+    ShareFetchResponse .ErrorCode AcquisitionLockTimeoutMs TopicId PartitionIndex AcknowledgeErrorCode FirstOffset \
+        LastOffset DeliveryCount
+    ShareAcknowledgeRequest GroupId ShareSessionEpoch TopicId PartitionIndex FirstOffset LastOffset AcknowledgeTypes
+    ShareAcknowledgeResponse ErrorCode AcquisitionLockTimeoutMs TopicId PartitionIndex
+    DescribeShareGroupOffsetsResponse GroupId TopicName PartitionIndex StartOffset Lag ErrorCode
     ProduceRequest Acks
     ApiVersionsResponse ApiKeys.ApiKey ApiKeys.MinVersion ApiKeys.MaxVersion";
 
@@ -105,13 +113,16 @@ fn walk<M: crate::wire::Message + std::fmt::Debug>(api: &Api, side: Side, versio
 fn decoders_take_the_right_fields_in_every_version() {
     for observed in OBSERVED {
         let api = observed.api;
-        assert_eq!(api.versions, 0..=newest_version(api.key), "{}", api.name);
+        // Version 0 of the share APIs was an early access, which no client of a release speaks.
+        let oldest = i16::from(api.name.starts_with("Share"));
+        assert_eq!(api.versions, oldest..=newest_version(api.key), "{}", api.name);
         for version in api.versions.clone() {
             assert_as_listed(api, Side::Request, version, |bytes| read(observed.request(version, bytes.len()), bytes));
             assert_as_listed(api, Side::Reply, version, |bytes| read(observed.reply(version, bytes.len()), bytes));
         }
     }
     (0..=newest_version(produce::API.key)).for_each(|v| walk::<produce::Request>(&produce::API, Side::Request, v));
+    walk::<share_offsets::Reply>(&<share_offsets::Request as shape::Checked>::API, Side::Reply, 1);
     let api = &api_versions::API;
     (0..=newest_version(api.key)).for_each(|version| walk::<api_versions::Reply>(api, Side::Reply, version));
     assert_eq!(SPECS.iter().filter_map(Spec::key).max(), Some(LAST_KNOWN_KEY));

@@ -1,0 +1,30 @@
+<!-- Only names the jars to download: scripts/setup compiles with javac. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>offsetwatch</groupId>
+  <artifactId>lab-connect</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-runtime</artifactId>
+      <version>3.9.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
+      <version>3.9.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-json</artifactId>
+      <version>3.9.1</version>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,20 @@
+<!-- Only names the jars to download: scripts/setup compiles with javac. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>offsetwatch</groupId>
+  <artifactId>lab-spring</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>2.0.17</version>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.kafka</groupId>
+      <artifactId>spring-kafka</artifactId>
+      <version>4.2.0</version>
+    </dependency>
+  </dependencies>
+</project>
