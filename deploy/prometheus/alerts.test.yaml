@@ -42,6 +42,20 @@ tests:
               runbook_url: docs/alerts.md#offsetwatchagain
       - {eval_time: 131m, alertname: OffsetwatchAgain}
 
+  - name: a group's own labels reach its alerts, so that they can be routed
+    interval: 1m
+    input_series:
+      - series: offsetwatch_incidents_open{instance="a:9640",consumergroup="billing",topic="orders",kind="records_dropped",severity="critical",team="payments"}
+        values: 1x69 2x10
+      - series: offsetwatch_incident_last_seen_timestamp_seconds{instance="a:9640",consumergroup="billing",topic="orders",kind="records_dropped",severity="critical",team="payments"}
+        values: 0x69 4200x10
+    promql_expr_test:
+      - expr: count by (alertname, team) (ALERTS{consumergroup="billing"})
+        eval_time: 71m
+        exp_samples:
+          - {labels: '{alertname="OffsetwatchCritical",team="payments"}', value: 1}
+          - {labels: '{alertname="OffsetwatchAgain",team="payments"}', value: 1}
+
   - name: an incident that was over before any scrape fires, for five minutes
     interval: 1m
     input_series:
