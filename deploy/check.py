@@ -4,6 +4,7 @@ usage: check.py BINARY FILE. scripts/check-deploy calls it in a new network name
 """
 
 import http.client
+import os
 import re
 import shlex
 import socket
@@ -26,7 +27,7 @@ IMAGE = f"offsetwatch:{VERSION}"
 OUTSIDE = "192.0.2.1"
 LOOPBACK = "127.0.0.1"
 PATIENCE_SECONDS = 10
-TOKEN_FLAG = "--set=admin.token_file"
+TOKEN_VARIABLE = "OFFSETWATCH__ADMIN__TOKEN_FILE"
 # As many as a gateway has by default. Brokers beyond its ports go round it.
 BROKER_PORTS = 256
 
@@ -55,7 +56,6 @@ class Deployment:
     grace_seconds: int
     # Host, port and path of each request that must get a 200.
     requests: list[tuple[str, int, str]]
-    intercept: Command | None = None
     # Where something is sent, so the proxy must listen.
     addresses: list[tuple[str, int]] = field(default_factory=list)
     # A Service's ports, outside which the proxy must not listen.
@@ -92,7 +92,7 @@ def read_kubernetes(text: str) -> Deployment:
     workload = (resources.get("StatefulSet") or resources["Deployment"])["spec"]
     pod, metadata = workload["template"]["spec"], workload["template"]["metadata"]
     containers = {each["name"]: each for each in pod.get("initContainers", []) + pod["containers"]}
-    proxy, intercept = containers.pop("offsetwatch"), containers.pop("intercept", None)
+    proxy = containers.pop("offsetwatch")
     require(proxy["image"] == IMAGE, f"the image is not {IMAGE}")
 
     probes = [value["httpGet"] for key, value in proxy.items() if key.endswith("Probe")]
@@ -107,7 +107,7 @@ def read_kubernetes(text: str) -> Deployment:
     for endpoint in monitor["spec"]["podMetricsEndpoints"]:
         requests.append((OUTSIDE, named_ports[endpoint["port"]], endpoint["path"]))
 
-    deployment.token_file = deployment.proxy.flag(TOKEN_FLAG)
+    deployment.token_file = deployment.proxy.env[TOKEN_VARIABLE]
     secrets = {each["name"]: each["secret"] for each in pod["volumes"] if "secret" in each}
     mounts = {mount["mountPath"]: mount["name"] for mount in proxy["volumeMounts"]}
     secret = secrets[mounts[str(Path(deployment.token_file).parent)]]
@@ -121,14 +121,9 @@ def read_kubernetes(text: str) -> Deployment:
     if containers:
         is_sidecar = proxy.get("restartPolicy") == "Always" and "startupProbe" in proxy
         require(is_sidecar, "a sidecar needs restartPolicy Always and a startup probe")
-    if intercept:
-        require(intercept["image"] == f"{IMAGE}-intercept", f"the image is not {IMAGE}-intercept")
-        deployment.intercept = command = command_of(intercept)
-        deployment.addresses.append((LOOPBACK, int(command.flag("--to-port"))))
-        exempt, ports = int(command.flag("--exempt-uid")), command.flag("--ports").split(",")
-        require(proxy["securityContext"]["runAsUser"] == exempt, "offsetwatch's uid is not exempt")
+    if "--transparent" in deployment.proxy.args:
+        ports = deployment.proxy.flag("--intercept-ports").split(",")
         for name, application in containers.items():
-            require(application["securityContext"]["runAsUser"] != exempt, f"{name} is exempt")
             require(str(bootstrap_of(application)[1]) in ports, f"{name} is not redirected")
     else:
         deployment.addresses += map(bootstrap_of, containers.values())
@@ -229,16 +224,12 @@ def check_running(proxy: subprocess.Popen[str], deployment: Deployment, volume: 
 
 
 def check(binary: str, deployment: Deployment, volume: str) -> None:
-    if intercept := deployment.intercept:
-        env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **intercept.env}
-        done = subprocess.run([binary, *intercept.args], env=env, capture_output=True, text=True)
-        require(done.returncode == 0, f"the init container failed:\n{done.stderr}")
-
     command = deployment.proxy
     args = [arg.replace("--state-dir=", f"--state-dir={volume}") for arg in command.args]
-    args = [arg.replace(f"{TOKEN_FLAG}=", f"{TOKEN_FLAG}={volume}") for arg in args]
+    token = {TOKEN_VARIABLE: volume + deployment.token_file} if deployment.token_file else {}
+    env = command.env | token
     proxy = subprocess.Popen(
-        [binary, *args], env=command.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [binary, *args], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     try:
         check_running(proxy, deployment, volume)
@@ -261,6 +252,7 @@ def check(binary: str, deployment: Deployment, volume: str) -> None:
 
 def main() -> None:
     binary, file = sys.argv[1], Path(sys.argv[2])
+    os.umask(0o022)
     readers = {"compose.yaml": read_compose, "offsetwatch.service": read_unit}
     try:
         # A new namespace has no address at all. In any other, this would change a real network.
@@ -269,6 +261,8 @@ def main() -> None:
         subprocess.check_call(["ip", "link", "set", "lo", "up"])
         subprocess.check_call(["ip", "address", "add", OUTSIDE, "dev", "lo"])
         with tempfile.TemporaryDirectory() as volume:
+            # A transparent sidecar changes its user.
+            Path(volume).chmod(0o755)
             check(binary, readers.get(file.name, read_kubernetes)(file.read_text()), volume)
     except Fault as fault:
         sys.exit(f"{file}: {fault}")

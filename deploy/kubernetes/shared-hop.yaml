@@ -1,80 +1,12 @@
+# Written by scripts/generate-deploy from deploy/helm/offsetwatch.
 # One gateway for many applications, which bootstrap at offsetwatch.NAMESPACE.svc:19092.
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: offsetwatch
-spec:
-  # Keep it at one: docs/deployment.md says why, and how to grow.
-  replicas: 1
-  # The new pod takes connections before the old one stops.
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-  selector:
-    matchLabels: {app.kubernetes.io/name: offsetwatch}
-  template:
-    metadata:
-      labels: {app.kubernetes.io/name: offsetwatch}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9640"
-    spec:
-      # Longer than proxy.drain_timeout.
-      terminationGracePeriodSeconds: 35
-      automountServiceAccountToken: false
-      securityContext:
-        seccompProfile: {type: RuntimeDefault}
-      volumes:
-        # docs/deployment.md says how to create it. Until then the pod runs, with its page and API closed.
-        - name: offsetwatch-token
-          secret: {secretName: offsetwatch-token, optional: true}
-      containers:
-        - name: offsetwatch
-          image: offsetwatch:0.1.0
-          args:
-            - run
-            - --bootstrap=kafka:9092
-            # With IPv6, use [::]:19092 and [::]:9640.
-            - --listen=:19092
-            - --admin=:9640
-            - --set=admin.token_file=/etc/offsetwatch/admin/token
-            # A broker's port is 19100 plus its node id modulo 256. The Service must list every one.
-            - --broker-ports=19100-19355
-            # The default would be the pod's address, which clients would still dial once it is gone.
-            - --advertise=offsetwatch.$(POD_NAMESPACE).svc
-          env:
-            - name: POD_NAMESPACE
-              valueFrom:
-                fieldRef: {fieldPath: metadata.namespace}
-          ports:
-            - {name: bootstrap, containerPort: 19092}
-            - {name: offsetwatch, containerPort: 9640}
-          volumeMounts:
-            - {name: offsetwatch-token, mountPath: /etc/offsetwatch/admin, readOnly: true}
-          # Both are patient, because failing either cuts off every client.
-          readinessProbe:
-            httpGet: {path: /readyz, port: 9640}
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 15
-          livenessProbe:
-            httpGet: {path: /healthz, port: 9640}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          # From docs/deployment.md. A CPU limit would delay the traffic.
-          resources:
-            requests: {cpu: 550m, memory: 96Mi}
-            limits: {memory: 512Mi}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 19092
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
----
 apiVersion: v1
 kind: Service
 metadata:
   name: offsetwatch
+  labels:
+    app.kubernetes.io/instance: "offsetwatch"
+    app.kubernetes.io/part-of: offsetwatch
 spec:
   selector: {app.kubernetes.io/name: offsetwatch}
   ports:
@@ -336,3 +268,91 @@ spec:
     - {name: broker-253, port: 19353}
     - {name: broker-254, port: 19354}
     - {name: broker-255, port: 19355}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: offsetwatch
+  labels:
+    app.kubernetes.io/instance: "offsetwatch"
+    app.kubernetes.io/part-of: offsetwatch
+spec:
+  # Keep it at one: docs/deployment.md says why, and how to grow.
+  replicas: 1
+  # The new pod takes connections before the old one stops.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {app.kubernetes.io/name: offsetwatch}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: offsetwatch
+        app.kubernetes.io/name: offsetwatch
+        app.kubernetes.io/part-of: offsetwatch
+      annotations:
+        prometheus.io/port: "9640"
+        prometheus.io/scrape: "true"
+    spec:
+      # Longer than proxy.drain_timeout.
+      terminationGracePeriodSeconds: 35
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 19092
+        fsGroup: 19092
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: offsetwatch-token
+          secret:
+            optional: true
+            secretName: offsetwatch-token
+      containers:
+        - name: offsetwatch
+          image: "offsetwatch:0.1.0"
+          args:
+            - run
+            - --bootstrap=kafka:9092
+            - --listen=:19092
+            - --admin=:9640
+            # A broker's port is 19100 plus its node id modulo 256. The Service must list every one.
+            - --broker-ports=19100-19355
+            # The default would be the pod's address, which clients would still dial once it is gone.
+            - --advertise=offsetwatch.$(POD_NAMESPACE).svc
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: OFFSETWATCH__ADMIN__TOKEN_FILE
+              value: /etc/offsetwatch/token/token
+          ports:
+            - {name: bootstrap, containerPort: 19092}
+            - {name: offsetwatch, containerPort: 9640}
+          volumeMounts:
+            - mountPath: /etc/offsetwatch/token
+              name: offsetwatch-token
+              readOnly: true
+          # Both are patient, because failing either cuts off every client.
+          readinessProbe:
+            httpGet: {path: /readyz, port: 9640}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 15
+          livenessProbe:
+            httpGet: {path: /healthz, port: 9640}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # A CPU limit would delay the traffic.
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 550m
+              memory: 96Mi
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}

@@ -1,5 +1,6 @@
+# Written by scripts/generate-deploy from deploy/helm/offsetwatch.
 # A sidecar in gateway mode: no privileges, and the application bootstraps at 127.0.0.1:19092.
-# Needs Kubernetes 1.29 or newer.
+# Needs Kubernetes 1.29 or newer. Without the hub of hub.yaml, remove the two journal arguments.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,47 +20,60 @@ spec:
       securityContext:
         seccompProfile: {type: RuntimeDefault}
       volumes:
-        # docs/deployment.md says how to create it. Until then the pod runs, with its page and API closed.
         - name: offsetwatch-token
-          secret: {secretName: offsetwatch-token, optional: true}
+          secret:
+            optional: true
+            secretName: offsetwatch-token
       initContainers:
         - name: offsetwatch
-          image: offsetwatch:0.1.0
+          image: "offsetwatch:0.1.0"
+          imagePullPolicy: IfNotPresent
           # Makes it a sidecar, which starts before the application and stops after it.
           restartPolicy: Always
           args:
             - run
-            - --bootstrap=kafka:9092
             - --listen=127.0.0.1:19092
-            # Probes and Prometheus come to the pod's address. With IPv6, use [::]:9640.
+            # Probes and Prometheus come to the pod's address.
             - --admin=:9640
-            - --set=admin.token_file=/etc/offsetwatch/admin/token
-            # For the hub of hub.yaml:
-            # - --set=journal.bootstrap=kafka:9092
+            - --instance=$(POD_NAME)
+            - --set=journal.topic=offsetwatch-journal
+            - --set=journal.bootstrap=kafka:9092
+            - --bootstrap=kafka:9092
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: OFFSETWATCH__ADMIN__TOKEN_FILE
+              value: /etc/offsetwatch/token/token
           ports:
             - {name: offsetwatch, containerPort: 9640}
           volumeMounts:
-            - {name: offsetwatch-token, mountPath: /etc/offsetwatch/admin, readOnly: true}
+            - mountPath: /etc/offsetwatch/token
+              name: offsetwatch-token
+              readOnly: true
           # The application waits for this. There is no readiness probe, as it would decide for the whole pod.
           startupProbe:
             httpGet: {path: /readyz, port: 9640}
             periodSeconds: 1
             failureThreshold: 30
-          # Patient, because a restart resets every connection.
           livenessProbe:
             httpGet: {path: /healthz, port: 9640}
             timeoutSeconds: 5
             failureThreshold: 6
-          # From docs/deployment.md. A CPU limit would delay the traffic.
+          # A CPU limit would delay the traffic.
           resources:
-            requests: {cpu: 70m, memory: 32Mi}
-            limits: {memory: 320Mi}
+            limits:
+              memory: 320Mi
+            requests:
+              cpu: 70m
+              memory: 32Mi
           securityContext:
             runAsNonRoot: true
             runAsUser: 19092
+            capabilities: {drop: [ALL]}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
       containers:
         # Stands in for your application.
         - name: billing

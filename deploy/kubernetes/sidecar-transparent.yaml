@@ -1,5 +1,8 @@
-# A sidecar in transparent mode: the application keeps its addresses, and nftables redirects it.
-# Needs Kubernetes 1.29 or newer, and a namespace that allows NET_ADMIN.
+# Written by scripts/generate-deploy from deploy/helm/offsetwatch.
+# A sidecar in transparent mode: the application keeps its addresses, and the namespace must allow
+# NET_ADMIN. --intercept-ports must cover the bootstrap port and every port that a broker advertises.
+# While the sidecar is down the application goes direct, unless the sidecar adds TLS.
+# Needs Kubernetes 1.29 or newer. Without the hub of hub.yaml, remove the two journal arguments.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,67 +22,65 @@ spec:
       securityContext:
         seccompProfile: {type: RuntimeDefault}
       volumes:
-        # docs/deployment.md says how to create it. Until then the pod runs, with its page and API closed.
         - name: offsetwatch-token
-          secret: {secretName: offsetwatch-token, optional: true}
+          secret:
+            optional: true
+            secretName: offsetwatch-token
       initContainers:
-        # First, because a connection that is already open stays direct. An init container of yours
-        # that uses Kafka goes after the sidecar.
-        - name: intercept
-          image: offsetwatch:0.1.0-intercept
-          args:
-            - intercept
-            - install
-            # The bootstrap port, and every port that a broker advertises.
-            - --ports=9092
-            - --to-port=19092
-            - --exempt-uid=19092
-          resources:
-            requests: {cpu: 10m, memory: 16Mi}
-            limits: {memory: 128Mi}
-          securityContext:
-            runAsNonRoot: false
-            runAsUser: 0
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL], add: [NET_ADMIN]}
         - name: offsetwatch
-          image: offsetwatch:0.1.0
+          image: "offsetwatch:0.1.0"
+          imagePullPolicy: IfNotPresent
           # Makes it a sidecar, which starts before the application and stops after it.
           restartPolicy: Always
           args:
             - run
             - --transparent
+            # It is root only until its firewall rule is in place.
+            - --run-as=19092
             - --listen=127.0.0.1:19092
-            # Probes and Prometheus come to the pod's address. With IPv6, use [::]:9640.
+            # Probes and Prometheus come to the pod's address.
             - --admin=:9640
-            - --set=admin.token_file=/etc/offsetwatch/admin/token
-            # For the hub of hub.yaml:
-            # - --set=journal.bootstrap=kafka:9092
+            - --instance=$(POD_NAME)
+            - --set=journal.topic=offsetwatch-journal
+            - --set=journal.bootstrap=kafka:9092
+            - --bootstrap=kafka:9092
+            - --intercept-ports=9092
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: OFFSETWATCH__ADMIN__TOKEN_FILE
+              value: /etc/offsetwatch/token/token
           ports:
             - {name: offsetwatch, containerPort: 9640}
           volumeMounts:
-            - {name: offsetwatch-token, mountPath: /etc/offsetwatch/admin, readOnly: true}
+            - mountPath: /etc/offsetwatch/token
+              name: offsetwatch-token
+              readOnly: true
           # The application waits for this. There is no readiness probe, as it would decide for the whole pod.
           startupProbe:
             httpGet: {path: /readyz, port: 9640}
             periodSeconds: 1
             failureThreshold: 30
-          # Patient, because a restart resets every connection.
           livenessProbe:
             httpGet: {path: /healthz, port: 9640}
             timeoutSeconds: 5
             failureThreshold: 6
-          # From docs/deployment.md. A CPU limit would delay the traffic.
+          # A CPU limit would delay the traffic.
           resources:
-            requests: {cpu: 70m, memory: 32Mi}
-            limits: {memory: 320Mi}
+            limits:
+              memory: 320Mi
+            requests:
+              cpu: 70m
+              memory: 32Mi
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 19092
+            # Kubernetes gives added capabilities to root alone.
+            runAsNonRoot: false
+            runAsUser: 0
+            capabilities: {drop: [ALL], add: [NET_ADMIN, SETUID, SETGID]}
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
       containers:
         # Stands in for your application.
         - name: billing
@@ -91,7 +92,6 @@ spec:
             - --group=billing
           securityContext:
             runAsNonRoot: true
-            # Any but the exempt uid, whose connections go round the proxy.
             runAsUser: 1000
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
