@@ -27,7 +27,7 @@ GATEWAY = """\
 """
 TRANSPARENT = """\
 # A sidecar in transparent mode: the application keeps its addresses, and the namespace must allow
-# NET_ADMIN. --intercept-ports must cover the bootstrap port and every port that a broker advertises.
+# NET_ADMIN. --intercept-ports must cover the bootstrap port and each that a broker advertises.
 # While the sidecar is down the application goes direct, unless the sidecar adds TLS.
 """
 WORKLOAD = """\

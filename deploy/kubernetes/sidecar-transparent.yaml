@@ -1,6 +1,6 @@
 # Written by scripts/generate-deploy from deploy/helm/offsetwatch.
 # A sidecar in transparent mode: the application keeps its addresses, and the namespace must allow
-# NET_ADMIN. --intercept-ports must cover the bootstrap port and every port that a broker advertises.
+# NET_ADMIN. --intercept-ports must cover the bootstrap port and each that a broker advertises.
 # While the sidecar is down the application goes direct, unless the sidecar adds TLS.
 # Needs Kubernetes 1.29 or newer. Without the hub of hub.yaml, remove the two journal arguments.
 apiVersion: apps/v1

@@ -57,7 +57,7 @@ A sidecar that is given a wrong one exits, and its application then never starts
   {{- end }}{{ end }}
 {{- end }}
 {{- range $rule := $root.Values.groups }}
-  {{- if not $rule.name }}{{ fail "groups: a rule has no name" }}{{ end }}
+  {{- if not (or $rule.name $rule.client_id) }}{{ fail "groups: a rule has no name and no client_id" }}{{ end }}
   {{- range $name, $value := $rule }}{{ include "offsetwatch.checkSetting" (list $known (print "groups." $name) $value) }}{{ end }}
 {{- end }}
 {{- with $root.Values.groups }}{{ $_ := set $settings "groups" . }}{{ end }}

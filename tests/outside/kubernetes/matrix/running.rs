@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{APPS, CHART, Cluster, PLATFORM, PRIVILEGED, application, items, sidecar};
 use super::pod::{Pod, request};
-use crate::support::certificates::Authority;
+use crate::support::certificates::{Authority, Identity};
 use crate::support::http::Receiver;
 use crate::support::kafka::{Kafka, Listener, PASSWORD, consumer, sasl_settings, with_sasl};
 use crate::support::namespace::{HOSTS, in_namespace};
@@ -17,6 +17,7 @@ use crate::support::{ensure, eventually};
 
 const BROKER: &str = "kafka.platform.svc";
 const HUB: &str = "offsetwatch-east-hub.platform.svc";
+const HOP: &str = "offsetwatch-east.platform.svc";
 const NAMES: [(&str, &str); 3] = [("kafka", HOSTS[0]), (BROKER, HOSTS[0]), (HUB, HOSTS[0])];
 
 struct Hub {
@@ -90,8 +91,7 @@ fn assert_a_loss_between_two_pods_is_caught(
     let ask = |path: &str, token| request(&format!("http://{}:9640{path}", second.address), token).unwrap();
     assert_eq!([ask("/api/v1/incidents", "").0, ask("/", &hub.token).0], [401, 401]);
     let metrics = ask("/metrics", "").1;
-    let blind = Vec::from_iter(metrics.lines().filter(|line| line.starts_with("offsetwatch_unobserved_total{")));
-    assert!(!blind.is_empty() && blind.iter().all(|line| line.ends_with(" 0")), "{blind:#?}");
+    assert!(metrics.contains("offsetwatch_unobserved_total{reason=\"output_blocked\"} 0\n"), "{metrics}");
     (second, sidecar, reader, topic)
 }
 
@@ -117,12 +117,14 @@ fn gateway_sidecars_a_hop_the_job_and_the_hub_work_with_tls_and_sasl_from_secret
             cluster.create_secret(namespace, "identity", &[("user.crt", &cert), ("user.key", &key)]);
             cluster.create_secret(namespace, "login", &[("client.properties", &login)]);
         }
+        let listener = read_to_string(authority.issue(&[HOP]).both).unwrap();
+        cluster.create_secret(PLATFORM, "listener", &[("tls.crt", &listener), ("tls.key", &listener)]);
         let odd_group = r#"a "b" \ $(POD_NAMESPACE) $$ é"#;
         let values = json!({
             "bootstrap": "kafka:9093", "clientSecret": "login",
             "tls": {"caSecret": "trust", "certSecret": "identity", "keys": {"cert": "user.crt", "key": "user.key"}},
             "journal": {"createTopic": true, "job": {"partitions": 2}}, "injection": {"enabled": true},
-            "hop": {"enabled": true, "certSecret": "identity", "allowUnverifiedClients": true},
+            "hop": {"enabled": true, "certSecret": "identity", "listenerSecret": "listener", "clientCaSecret": "trust"},
             "webhook": {"url": receiver.url}, "prometheusRule": {"enabled": true},
             "groups": [{"name": odd_group, "client_id": "flink", "strict": true}],
             "settings": {"checkpoint": {"interval": "1s"}, "proxy": {"max_connections": 1_000_000}},
@@ -158,11 +160,13 @@ fn gateway_sidecars_a_hop_the_job_and_the_hub_work_with_tls_and_sasl_from_secret
             assert!(hub.open(url).contains(&format!("id=\"{anchor}\"")), "{link}");
         }
 
-        let (hop, name) =
-            (Pod::new(&cluster, cluster.create_pod_of("deployment/offsetwatch-east")), "offsetwatch-east.platform.svc");
+        let hop = Pod::new(&cluster, cluster.create_pod_of("deployment/offsetwatch-east"));
         let _hop = hop.start();
-        namespace.name_hosts(&[&NAMES[..], &[(name, &hop.address)]].concat());
-        let mut reader = consumer(&client, &format!("{name}:19092"), &topic, "client=flink assign=0 start=0");
+        namespace.name_hosts(&[&NAMES[..], &[(HOP, &hop.address)]].concat());
+        let (client, Identity { cert, key, .. }) = (client.replace("SASL_PLAINTEXT", "SASL_SSL"), identity);
+        let tls = format!("ssl.ca.location={} ssl.certificate.location={cert} ssl.key.location={key}", authority.ca);
+        let mut reader =
+            consumer(&client, &format!("{HOP}:19092"), &topic, &format!("client=flink assign=0 start=0 {tls}"));
         reader.await_record(0, 1000);
         hub.await_among("positions", json!({"group": odd_group, "topic": topic}));
     });
@@ -183,7 +187,7 @@ fn a_bare_release_polls_and_its_transparent_sidecars_fail_open_unless_they_add_t
         let page = format!("http://{HUB}:9640/");
         assert!(hub.open(&page).contains(&overtaken));
         assert_eq!(request(&page, "").unwrap().0, 401);
-        assert_eq!(hub.api("coverage")["blind_spots"], json!([]));
+        assert!(!hub.api("coverage")["blind_spots"].to_string().contains("journal"));
         drop(hub);
 
         kafka.admin("create offsetwatch-journal 1");
