@@ -209,7 +209,7 @@ fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u
 }
 
 fn write_incidents(out: &mut Exposition, views: &Views) {
-    let mut series: BTreeMap<((Labels, OwnLabels), Kind, Severity), (u64, Timestamp)> = BTreeMap::new();
+    let mut series: BTreeMap<_, (u64, Timestamp)> = BTreeMap::new();
     let mut missing: BTreeMap<(Labels, OwnLabels), [u64; 2]> = BTreeMap::new();
     for incident in views.incidents() {
         let labels = Labels {

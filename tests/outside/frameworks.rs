@@ -99,7 +99,7 @@ fn flink_fails_over_and_is_restored_and_is_then_redeployed_without_its_state() {
 
     let mut third = start(&scene, "flink", &format!("restore={older}"));
     let replayed = damage(&[("replayed", 100..300)]);
-    scene.await_incident(json!({"cause": "restarted_behind", "severity": "info", "damage": replayed}));
+    scene.await_incident(json!({"cause": "backward", "severity": "info", "damage": replayed}));
     feed(&scene, &mut third, 400);
     assert_eq!(third.records(0), Vec::from_iter(100..400));
     scene.close(&mut third);

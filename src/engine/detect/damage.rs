@@ -195,7 +195,6 @@ impl<'a> Walk<'a> {
             }
             // A seek.
             _ if expected? < run.from => self.cause_of_jump(run),
-            _ if expected? > run.from && run.origin == Origin::Unseen => RestartedBehind,
             _ if expected? > run.from => JumpedBack,
             _ => return None,
         })

@@ -55,6 +55,12 @@ impl<'a> Walk<'a> {
             return None;
         }
         self.books.change_reader(does_commit && run.from < sent);
+        // It had gone back already, since it had not processed the rest.
+        if earlier.sent == sent && earlier.position < sent && sent < run.from {
+            let reached = earlier.position.max(earlier.committed().unwrap_or(0));
+            self.books.cut(reached);
+            return Some(reached);
+        }
         Some(sent)
     }
 

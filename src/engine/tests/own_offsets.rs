@@ -95,3 +95,16 @@ fn readers_that_take_turns_under_one_name_stand_where_the_furthest_does() {
     world.wait(1);
     assert_eq!(world.kinds(), []);
 }
+
+#[test]
+fn a_start_at_a_lower_offset_takes_back_what_was_only_sent() {
+    let rules = Rules { entries: Vec::new(), clients: vec![(wildmatch::WildMatch::new("rd*"), "export".into())] };
+    let mut world = World::with(Settings { rules: rules.into(), ..Settings::default() }, 0..2000);
+    for (from, to) in [(0, 1000), (500, 600), (1200, 1300)] {
+        let mut job = world.app("export");
+        world.fetch(&mut job, from, to);
+        world.crash(&job);
+        world.wait(1);
+    }
+    assert_eq!(world.incident().damage, damage([0..0, 600..1200, 0..0, 0..0]));
+}

@@ -187,7 +187,12 @@ impl Telling<'_> {
                 let why = format!("it jumped to {offset}");
                 (
                     because(why.clone(), format!("{reader} moved in {place}: {why}.")),
-                    one("Nothing to do if the application meant to seek there."),
+                    one(match found.cause == JumpedBack && self.incident.ignores_commits {
+                        true => {
+                            "Nothing to do if it was meant to go back, as after a restore from an older checkpoint."
+                        }
+                        false => "Nothing to do if the application meant to seek there.",
+                    }),
                 )
             }
             RestartedAhead => {
@@ -205,13 +210,6 @@ impl Telling<'_> {
                 (
                     because(why.clone(), format!("{reader} moved in {place}: {why}.")),
                     uncommitted.into_iter().chain([prevention.to_owned()]).collect(),
-                )
-            }
-            RestartedBehind => {
-                let why = format!("it restarted from an older offset of its own ({offset})");
-                (
-                    because(why.clone(), format!("{reader} moved in {place}: {why}.")),
-                    one("Nothing to do if it was meant to go back, as after a restore from an older checkpoint."),
                 )
             }
             LeftGroup | ConnectionsClosed | Expelled => {
