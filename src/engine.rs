@@ -72,6 +72,8 @@ pub enum Input {
         path: Name,
         broker: Name,
     },
+    /// Clients have connections around a transparent proxy, so only the probe can see their commits move.
+    Bypassed,
     Probed(Box<Answers>),
     /// The ends of some logs, and the commits on them that were asked for afterwards.
     Polled(Box<[Answers; 2]>),
@@ -143,6 +145,12 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
         }
         Input::SameCluster { path, others, is_complete } => clusters.link(&path, &others, is_complete, context),
         Input::Unreachable { path, broker } => clusters.behind(&path)?.note_unreachable(broker, context),
+        Input::Bypassed => {
+            for (path, id) in Vec::from_iter(clusters.each().filter_map(|it| it.probe_remembered().zip(it.id.clone())))
+            {
+                clusters.reached_by(&path, Some(&id), context);
+            }
+        }
         Input::Probed(answers) => {
             // An address may since have been given to another cluster.
             let known = clusters.behind(&answers.path)?.id.clone();

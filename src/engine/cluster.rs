@@ -111,6 +111,11 @@ impl Cluster {
         self.health.note_unreachable(broker, &mut context.step());
     }
 
+    /// Where no connection has shown the way yet, sends the probe to the broker that the state folder names, and gives it.
+    pub fn probe_remembered(&mut self) -> Option<Name> {
+        self.broker().filter(|broker| self.probing.begin_at(broker))
+    }
+
     pub fn tick(&mut self, context: &mut Context) {
         self.attribute(context, Attributor::tick);
         self.health.expire(&mut context.step());

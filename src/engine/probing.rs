@@ -48,6 +48,15 @@ impl Probing {
         }
     }
 
+    /// Gives whether it knew no way before. In transparent mode, a broker's address is also its path.
+    pub fn begin_at(&mut self, broker: &Name) -> bool {
+        let is_first = self.path.is_none();
+        if is_first {
+            (self.path, self.brokers) = (Some(broker.clone()), vec![(broker.clone(), false)]);
+        }
+        is_first
+    }
+
     pub fn close(&mut self, connection: u64) {
         if self.authenticating.contains(&connection) {
             self.closed.push_back(connection);
