@@ -1,0 +1,25 @@
+<!-- AWS's own library for MSK, against which offsetwatch's IAM logins are checked. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>offsetwatch</groupId>
+  <artifactId>lab-aws</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <dependencies>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-clients</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>software.amazon.msk</groupId>
+      <artifactId>aws-msk-iam-auth</artifactId>
+      <version>2.3.2</version>
+    </dependency>
+  </dependencies>
+</project>
