@@ -58,7 +58,7 @@ enum Command {
     Accept(accept::Args),
     /// Check a cluster for the causes of lost offsets
     Check(check::Args),
-    /// Redirect Kafka connections to a transparent proxy (Linux, needs nft and CAP_NET_ADMIN)
+    /// Redirect Kafka connections to a transparent proxy (Linux, needs CAP_NET_ADMIN)
     #[command(subcommand)]
     Intercept(intercept::Action),
     /// Print a shell's completion script

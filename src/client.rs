@@ -9,6 +9,7 @@ mod configs;
 mod connection;
 mod error;
 mod groups;
+mod iam;
 mod log_offsets;
 mod metadata;
 mod oauth;

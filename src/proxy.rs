@@ -27,6 +27,7 @@ use std::sync::atomic::AtomicU64;
 use dial::Dialler;
 #[cfg(any(test, fuzzing))]
 pub use gateway::{AddressBook, Rewriter};
+use intercept::{Bypass, Heartbeat};
 use mode::Mode;
 use outages::Outages;
 use ports::Ports;
@@ -36,6 +37,7 @@ use socket::ListenError;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use traffic::Traffic;
+pub use transparent::Directory;
 
 use crate::config::{self, ProxyConfig};
 use crate::coverage::Coverage;
@@ -49,6 +51,8 @@ const RESERVED_DESCRIPTORS: usize = 256;
 pub struct Proxy {
     listeners: Vec<(std::net::TcpListener, SocketAddr)>,
     shared: Arc<Shared>,
+    /// Where the firewall rules are the proxy's own.
+    heartbeat: Option<Heartbeat>,
 }
 
 /// What every connection needs.
@@ -64,6 +68,7 @@ struct Shared {
     refusals: Refusals,
     ports: Ports,
     outages: Outages,
+    bypass: Bypass,
     connections: TaskTracker,
     next_connection: AtomicU64,
     max_connections: usize,
@@ -101,12 +106,13 @@ impl Proxy {
             refusals: Refusals::new(),
             ports: Ports::default(),
             outages: Outages::default(),
+            bypass: Bypass::default(),
             connections: TaskTracker::new(),
             next_connection: AtomicU64::new(1),
             max_connections,
             room: Arc::new(Semaphore::new(max_connections)),
         };
-        Ok(Self { listeners, shared: Arc::new(shared) })
+        Ok(Self { listeners, shared: Arc::new(shared), heartbeat: None })
     }
 
     /// Where clients connect; in route mode, the first of those addresses.
@@ -114,9 +120,16 @@ impl Proxy {
         self.listeners.first().map(|(_, address)| *address)
     }
 
+    /// The names behind the addresses that clients dial, in transparent mode.
+    pub fn directory(&self) -> Option<Directory> {
+        if let Mode::Transparent(directory) = &self.shared.mode { Some(directory.clone()) } else { None }
+    }
+
     /// Accepts on the current runtime until that stops. The tracker holds the connections.
     pub fn start(self) -> io::Result<TaskTracker> {
-        self.shared.open_ports(self.listeners).map(|()| self.shared.connections.clone())
+        self.shared.open_ports(self.listeners)?;
+        self.heartbeat.into_iter().for_each(|heartbeat| heartbeat.start(self.shared.clone()));
+        Ok(self.shared.connections.clone())
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::Failure;
 use crate::config::{ConfigError, PortRange};
-use crate::proxy::intercept::{self, Direct, Redirect};
+use crate::proxy::intercept::{self, Direct, Kind, Redirect};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -33,14 +33,15 @@ pub enum Action {
 pub fn run(action: Action) -> Result<(), Failure> {
     let report = match action {
         Action::Install { ports, to_port, exempt_uid, print } => {
-            let redirect = Redirect { ports: ports.into_iter().map(|ports| ports.0).collect(), to_port, exempt_uid };
+            let ports = ports.into_iter().map(|ports| ports.0).collect();
+            let redirect = Redirect { ports, to_port, uid: exempt_uid, kind: Kind::ByHand };
             if redirect.covers(to_port) {
                 return Err(ConfigError::new(format!("--ports must not include --to-port ({to_port})")).into());
             }
-            if print { redirect.rules() } else { install(&redirect)? }
+            if print { redirect.script() } else { install(&redirect)? }
         }
         Action::Remove => {
-            intercept::apply(intercept::REMOVAL).map_err(Failure::at_run_time)?;
+            intercept::remove().map_err(Failure::at_run_time)?;
             "New connections go straight to the brokers. Those through offsetwatch may drop, and clients then reconnect.\n".to_owned()
         }
     };
@@ -50,11 +51,9 @@ pub fn run(action: Action) -> Result<(), Failure> {
 }
 
 fn install(redirect: &Redirect) -> Result<String, Failure> {
-    intercept::apply(&redirect.rules()).map_err(Failure::at_run_time)?;
-    let mut report = format!(
-        "New connections are redirected to port {}, except those of uid {}.\n",
-        redirect.to_port, redirect.exempt_uid
-    );
+    redirect.install().map_err(Failure::at_run_time)?;
+    let mut report =
+        format!("New connections are redirected to port {}, except those of uid {}.\n", redirect.to_port, redirect.uid);
     match redirect.direct_connections() {
         Ok(direct) if direct.is_empty() => {}
         Ok(direct) => {

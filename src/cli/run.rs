@@ -13,13 +13,14 @@ use crate::model::{BlindSpot, Printable, Reason};
 use crate::output::log;
 use crate::probe::{self, Probe};
 use crate::proxy::Proxy;
+use crate::proxy::intercept::{Installer, Kind, Redirect};
 use crate::{queue, tls, watcher};
 
 const CLIENT_TLS: &str = "TLS from clients (PEM, PKCS12 or JKS)";
 const EXAMPLES: &str = "Examples:
-  offsetwatch run --bootstrap kafka:9092        then point consumers at 127.0.0.1:19092
-  offsetwatch run --transparent                 behind `offsetwatch intercept install`
-  offsetwatch run --route :9093=kafka-1:9092    for a broker that advertises the proxy
+  offsetwatch run --bootstrap kafka:9092                  then point consumers at 127.0.0.1:19092
+  offsetwatch run --transparent --intercept-ports 9092    for consumers as they are; needs CAP_NET_ADMIN
+  offsetwatch run --route :9093=kafka-1:9092              for a broker that advertises the proxy
   offsetwatch run --bootstrap kafka:9092 --fail-on warning -- ./gradlew test
 
 Flags and --set win over OFFSETWATCH__SECTION__KEY variables, which win over the file.";
@@ -33,9 +34,16 @@ pub struct Args {
     /// Route mode: forward one address to one broker, byte for byte; may be repeated
     #[arg(long, value_name = "LISTEN=BROKER")]
     route: Vec<String>,
-    /// Transparent mode: take the connections that `offsetwatch intercept` redirects
+    /// Transparent mode: take the connections that a firewall rule redirects
     #[arg(long)]
     transparent: bool,
+    /// Transparent mode: install that rule, for the brokers' ports. It ends with the process, so that clients go on
+    /// direct, unless offsetwatch adds TLS
+    #[arg(long, value_name = "PORT[,A-B]")]
+    intercept_ports: Vec<String>,
+    /// With --intercept-ports: become this user and group, rather than stay root without capabilities
+    #[arg(long, value_name = "UID")]
+    run_as: Option<String>,
     /// Where clients connect [default: 127.0.0.1:19092]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -71,6 +79,8 @@ impl Args {
             ("--bootstrap", "proxy.bootstrap", list(self.bootstrap)),
             ("--route", "proxy.routes", list(self.route)),
             ("--transparent", "proxy.transparent", switch(self.transparent)),
+            ("--intercept-ports", "proxy.intercept_ports", list(self.intercept_ports)),
+            ("--run-as", "proxy.run_as", self.run_as),
             ("--listen", "proxy.listen", self.listen),
             ("--broker-ports", "proxy.broker_ports", self.broker_ports),
             ("--advertise", "proxy.advertise", self.advertise),
@@ -89,6 +99,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if trial.is_some() && config.history.state_dir.is_some() {
         return Err(ConfigError::new("--fail-on judges one run, and history.state_dir would bring in others").into());
     }
+    let installer = redirect(&config).map(Installer::prepare).transpose().map_err(Failure::at_run_time)?;
     let log = log::start(config.log.level);
     let acceptor = tls::Acceptor::load(&config.tls).map_err(ConfigError::new)?;
     let connector = tls::Connector::load(&config.broker_tls).map_err(ConfigError::new)?;
@@ -116,13 +127,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
         coverage
             .report(BlindSpot::new(Reason::ProbeFailed, format!("{problem}; the probe waits until it can be read")));
     }
+    let mut proxy = Proxy::bind(&config.proxy, mode, (acceptor, connector), sender.clone(), coverage.clone(), clock)
+        .map_err(Failure::at_run_time)?;
+    own_connections.directory = proxy.directory();
     let stop_probe = CancellationToken::new();
     let (probe, serve_probe) = Probe {
         settings: probe::brisk(own_connections),
         has_own_identity: config.command_config.is_some(),
         shows_client_certificate: config.broker_tls.cert.is_some(),
         interval: settings.probe_interval,
-        queue: sender.clone(),
+        queue: sender,
         coverage: coverage.clone(),
         clock,
     }
@@ -134,8 +148,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
             coverage.probe_is_off("probe.enabled is false");
         }
     }
-    let proxy = Proxy::bind(&config.proxy, mode, (acceptor, connector), sender, coverage.clone(), clock)
-        .map_err(Failure::at_run_time)?;
 
     let _not_observing = (!config.proxy.observe).then(|| {
         let spot = BlindSpot::new(Reason::NotObserving, "proxy.observe is false, so traffic is only forwarded");
@@ -147,6 +159,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     service.start_engine(probe, move |outputs| {
         watcher::watch(&receiver, recall.map(|wait| wait()), &settings, clock, outputs);
     })?;
+    let rules = installer.map(|installer| installer.install(&mut proxy)).transpose().map_err(Failure::at_run_time)?;
     let status = on_runtime(&config.proxy, async {
         let Some((trial, admin_address)) = trial.as_ref().zip(admin_address) else {
             return forward(proxy, &config.proxy, || service.start_admin()).await.map(|()| None);
@@ -156,6 +169,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         service.start_admin()?;
         trial.hold((address, admin_address), connections).await.map(Some)
     })?;
+    drop(rules);
     // The probe and the last connection drop their senders, which ends the engine.
     stop_probe.cancel();
     let views = service.views.clone();
@@ -166,6 +180,16 @@ pub fn run(args: Args) -> Result<(), Failure> {
     // The verdict has the last word.
     drop(log);
     trial.zip(status).map_or(Ok(()), |(trial, status)| trial.judge(status, &views, &coverage))
+}
+
+/// The firewall rules that the process is to install for itself.
+fn redirect(Config { proxy, broker_tls, .. }: &Config) -> Option<Redirect> {
+    (!proxy.intercept_ports.0.is_empty()).then(|| Redirect {
+        ports: proxy.intercept_ports.0.iter().map(|ports| ports.0.clone()).collect(),
+        to_port: proxy.listen().port,
+        uid: proxy.run_as.map_or_else(|| rustix::process::geteuid().as_raw(), u32::from),
+        kind: if broker_tls.is_enabled() { Kind::FailClosed } else { Kind::FailOpen },
+    })
 }
 
 /// Serves until a signal says to stop. `ready` is called once connections and signals are handled.

@@ -15,7 +15,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::{Error, Settings, text};
-use crate::model::{ErrorCode, HostPort, OWN_CLIENT_ID};
+use crate::model::{ErrorCode, HostPort, Name, OWN_CLIENT_ID};
+use crate::proxy::intercept::own;
 use crate::tls;
 use crate::wire::shape::Checked;
 
@@ -31,6 +32,8 @@ const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 
 pub struct Connection {
     pub broker: HostPort,
+    /// The broker's real name. Behind a route or a redirect, `broker` has another.
+    pub name: Name,
     /// When its SASL session is about to end. The broker would then close it, so it is replaced instead.
     pub renew_at: Option<Instant>,
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
@@ -43,12 +46,13 @@ pub struct Connection {
 impl Connection {
     /// Connects and learns the broker's versions, but does not log in.
     pub async fn open(broker: &HostPort, settings: &Settings) -> Result<Self, Error> {
+        let address = settings.address_of(broker);
+        let name = settings.name_of(address);
         let dial = async {
-            let HostPort { host, port } = settings.address_of(broker);
-            let tcp = TcpStream::connect((&**host, *port)).await?;
+            let tcp = own::dial(&address.host, address.port).await?;
             _ = tcp.set_nodelay(true);
             let Some(connector) = &settings.tls else { return Ok(Either::Left(tcp)) };
-            match connector.connect(host, tcp).await {
+            match connector.connect(&name, tcp).await {
                 Ok(secured) => Ok(Either::Right(Box::new(secured))),
                 Err(error) if tls::cause(&error).is_some() => Err(error),
                 Err(error) => Err(io::Error::other(tls::explain_broker_failure(&error))),
@@ -57,6 +61,7 @@ impl Connection {
         let mut connection = Self {
             stream: within(settings.request_timeout, dial).await.map_err(|error| lost(broker, &error))?,
             broker: broker.clone(),
+            name,
             renew_at: None,
             versions: HashMap::from([(ApiKey::ApiVersions as i16, ApiVersionsRequest::API.versions)]),
             correlation_id: 0,

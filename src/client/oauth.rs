@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use reqwest::{RequestBuilder, StatusCode, Url};
 use serde_json::{Map, Value};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use super::iam::{Credentials, Form};
 use crate::http_client::root_cause;
 use crate::model::decode_saved_text;
+use crate::proxy::intercept::own;
 
 const MAX_TOKEN_REPLY_BYTES: usize = 1 << 20;
 /// For a token whose issuer does not say how long it lasts.
@@ -32,12 +35,13 @@ pub enum TokenSource {
         lifetime_seconds: i64,
     },
     Issuer(Box<Issuer>),
+    Iam(Box<Credentials>),
 }
 
 /// An OIDC token endpoint, asked with the client credentials grant.
 pub struct Issuer {
     pub http: reqwest::Client,
-    pub url: reqwest::Url,
+    pub url: Url,
     pub client_id: String,
     pub client_secret: String,
     pub scope: Option<String>,
@@ -46,12 +50,13 @@ pub struct Issuer {
 }
 
 impl Bearer {
-    /// The client's one message of RFC 7628.
-    pub async fn message(&self) -> Result<String, String> {
+    /// The client's one message of RFC 7628, for the broker at `host`.
+    pub async fn message(&self, host: &str) -> Result<String, String> {
         let token = match &self.source {
             TokenSource::File(path) => read_token(path)?,
             TokenSource::Unsecured { claims, lifetime_seconds } => unsecured_token(claims.clone(), *lifetime_seconds),
             TokenSource::Issuer(issuer) => issuer.token().await?,
+            TokenSource::Iam(credentials) => credentials.sign(Form::Token, host).await?,
         };
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("the token is empty, or is not one word of ASCII".to_owned());
@@ -61,8 +66,10 @@ impl Bearer {
     }
 
     pub async fn forget_token(&self) {
-        if let TokenSource::Issuer(issuer) = &self.source {
-            *issuer.latest.lock().await = None;
+        match &self.source {
+            TokenSource::Issuer(issuer) => *issuer.latest.lock().await = None,
+            TokenSource::Iam(credentials) => credentials.forget().await,
+            TokenSource::File(_) | TokenSource::Unsecured { .. } => {}
         }
     }
 }
@@ -98,17 +105,23 @@ impl Issuer {
         let scope = self.scope.as_deref().map(|scope| ("scope", scope));
         let form: Vec<_> = [("grant_type", "client_credentials")].into_iter().chain(scope).collect();
         let request = self.http.post(self.url.clone()).basic_auth(&self.client_id, Some(&self.client_secret));
-        let mut reply = request.header("accept", "application/json").form(&form).send().await.map_err(root_cause)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(root_cause)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_TOKEN_REPLY_BYTES {
-                return Err(format!("the answer is longer than {MAX_TOKEN_REPLY_BYTES} bytes"));
-            }
-        }
+        let (status, body) = send(&self.url, request.header("accept", "application/json").form(&form)).await?;
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         // Only the error's code is shown. Its description may repeat what was sent.
         let code = body["error"].as_str().map(|code| format!(" ({code:.40})")).unwrap_or_default();
-        if reply.status().is_success() { Ok(body) } else { Err(format!("it answered {}{code}", reply.status())) }
+        if status.is_success() { Ok(body) } else { Err(format!("it answered {status}{code}")) }
     }
+}
+
+/// Asks for a token or for credentials at `url`.
+pub async fn send(url: &Url, request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), String> {
+    own::exempt(url).await;
+    let (mut reply, mut body) = (request.send().await.map_err(root_cause)?, Vec::new());
+    while let Some(chunk) = reply.chunk().await.map_err(root_cause)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_TOKEN_REPLY_BYTES {
+            return Err(format!("the answer is longer than {MAX_TOKEN_REPLY_BYTES} bytes"));
+        }
+    }
+    Ok((reply.status(), body))
 }

@@ -9,6 +9,7 @@ use rsasl::prelude::{Mechname, SASLClient, SASLConfig};
 use tokio::time::Instant;
 
 use super::connection::Connection;
+use super::iam::{self, Credentials, Form};
 use super::oauth::Bearer;
 use super::{Error, Settings, text};
 use crate::model::{ErrorCode, HostPort};
@@ -20,6 +21,7 @@ const MAX_SCRAM_ITERATIONS: u64 = 100_000;
 pub enum Login {
     Password { mechanism: &'static str, username: String, password: String },
     Bearer(Bearer),
+    Iam(Box<Credentials>),
 }
 
 pub async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), Error> {
@@ -29,7 +31,7 @@ pub async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), Er
             prove_password(connection, mechanism, username, password).await
         }
         Login::Bearer(bearer) => {
-            let message = bearer.message().await.map_err(Error::Token)?;
+            let message = bearer.message(&connection.name).await.map_err(Error::Token)?;
             choose(connection, "OAUTHBEARER").await?;
             // Success is an empty answer. Anything else is the reason for a refusal.
             let objection = exchange(connection, message.into_bytes()).await?;
@@ -38,6 +40,16 @@ pub async fn log_in(connection: &mut Connection, login: &Login) -> Result<(), Er
             }
             bearer.forget_token().await;
             Err(refusal(connection, format!("it refuses the token: {:.200}", String::from_utf8_lossy(&objection))))
+        }
+        Login::Iam(credentials) => {
+            let message = credentials.sign(Form::Json, &connection.name).await;
+            let message = message.map_err(|cause| refusal(connection, cause))?;
+            choose(connection, iam::MECHANISM).await?;
+            let outcome = exchange(connection, message.into_bytes()).await;
+            if matches!(outcome, Err(Error::Login { .. })) {
+                credentials.forget().await;
+            }
+            outcome.map(drop)
         }
     }
 }

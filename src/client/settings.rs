@@ -1,5 +1,6 @@
 //! How offsetwatch's own connections are secured: from `--command-config` and the `--broker-*` flags.
 
+mod iam;
 mod jaas;
 mod late;
 mod login;
@@ -16,7 +17,8 @@ use properties::Properties;
 
 use super::sasl::Login;
 use crate::config::{BrokerTlsConfig, ConfigError, FileProblem, RoutePair};
-use crate::model::HostPort;
+use crate::model::{HostPort, Name};
+use crate::proxy::Directory;
 use crate::tls::{Connector, ConnectorFiles};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +35,8 @@ pub struct Settings {
     pub warnings: Vec<String>,
     /// Routes of this process that brokers advertise, and that connections must go around.
     pub own_routes: Vec<RoutePair>,
+    /// That of a transparent proxy, whose engine knows brokers only by their IP addresses.
+    pub directory: Option<Directory>,
     pub(super) tls: Option<Connector>,
     pub(super) login: Option<Login>,
     /// Where those two are to come from, if that could not be read at the start.
@@ -68,6 +72,11 @@ impl Settings {
         route.map_or(broker, |route| &route.broker)
     }
 
+    /// What TLS and an IAM signature must call the broker at `address`.
+    pub(super) fn name_of(&self, address: &HostPort) -> Name {
+        self.directory.as_ref().and_then(|it| it.last_tls_name(address)).unwrap_or_else(|| address.host.clone())
+    }
+
     fn from_properties(
         flags: &BrokerTlsConfig,
         properties: &mut Properties,
@@ -86,6 +95,7 @@ impl Settings {
             retry_for: properties.take_millis("default.api.timeout.ms")?.unwrap_or(RETRY_FOR),
             warnings: Vec::new(),
             own_routes: Vec::new(),
+            directory: None,
             tls: None,
             late: None,
             login: has_sasl.then(|| login::read(properties, request_timeout)).transpose()?,

@@ -1,7 +1,7 @@
 //! The section on forwarding, and the mode that it amounts to.
 
 use std::net::ToSocketAddrs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -16,6 +16,8 @@ pub struct ProxyConfig {
     pub bootstrap: List<HostPort>,
     pub(super) routes: List<RoutePair>,
     pub(super) transparent: bool,
+    pub intercept_ports: List<PortRange>,
+    pub run_as: Option<NonZeroU32>,
     pub(super) listen: Option<ListenAddress>,
     pub broker_ports: Option<PortRange>,
     pub advertise: Option<Host>,
@@ -33,6 +35,8 @@ impl Default for ProxyConfig {
             bootstrap: List::default(),
             routes: List::default(),
             transparent: false,
+            intercept_ports: List::default(),
+            run_as: None,
             listen: None,
             broker_ports: None,
             advertise: None,
@@ -62,6 +66,7 @@ impl Config {
         self.tls.check()?;
         self.broker_tls.check()?;
         let mode = self.proxy.mode().map_err(ConfigError::new)?;
+        self.proxy.check_interception().map_err(ConfigError::new)?;
         self.check_who_gets_the_identity(&mode)?;
         Ok(mode)
     }
@@ -91,6 +96,23 @@ impl Config {
 impl ProxyConfig {
     pub fn listen(&self) -> HostPort {
         self.listen.clone().unwrap_or(ListenAddress::loopback(19092)).0
+    }
+
+    fn check_interception(&self) -> Result<(), &'static str> {
+        let (List(ports), HostPort { host, port }) = (&self.intercept_ports, self.listen());
+        if ports.is_empty() {
+            self.run_as.map_or(Ok(()), |_| Err("--run-as (proxy.run_as) is only for --intercept-ports"))
+        } else if !self.transparent {
+            Err("--intercept-ports (proxy.intercept_ports) needs --transparent")
+        } else if port == 0 || !["127.0.0.1", "localhost", "0.0.0.0"].contains(&&*host) {
+            Err("--intercept-ports redirects to 127.0.0.1, so --listen (proxy.listen) must be a fixed port there")
+        } else if ports.iter().any(|ports| ports.0.contains(&port)) {
+            Err("--intercept-ports (proxy.intercept_ports) must not include the port of --listen")
+        } else if self.run_as == Some(NonZeroU32::MAX) {
+            Err("--run-as (proxy.run_as): that number stands for no user")
+        } else {
+            Ok(())
+        }
     }
 
     fn mode(&self) -> Result<Mode, &'static str> {

@@ -17,6 +17,7 @@ pub enum Reason {
     Limit,
     QueueFull,
     AddressLeak,
+    Direct,
     NoFetches,
     NotObserving,
     ProbeRefused,
@@ -37,8 +38,8 @@ impl Reason {
     pub fn hides_traffic(self) -> bool {
         use Reason::*;
         match self {
-            Tls | Sasl | UnknownApi | UnknownVersion | Malformed | Limit | QueueFull | AddressLeak | NoFetches
-            | NotObserving | Panic => true,
+            Tls | Sasl | UnknownApi | UnknownVersion | Malformed | Limit | QueueFull | AddressLeak | Direct
+            | NoFetches | NotObserving | Panic => true,
             NotKafka | ProbeRefused | ProbeFailed | OutputBlocked | StateDir | Journal | Webhook => false,
         }
     }

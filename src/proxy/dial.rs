@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dashmap::DashSet;
-use tokio::net::{TcpSocket, TcpStream, lookup_host};
+use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
+use super::intercept::own;
 use super::read_ahead::ReadAhead;
 use super::socket::{self, Stream};
 use crate::coverage::Coverage;
@@ -117,10 +118,8 @@ async fn connect_to(
     address: SocketAddr,
     outgoing: Option<Arc<DashSet<(u16, SocketAddr)>>>,
 ) -> io::Result<(TcpStream, Option<Outgoing>)> {
-    let (unconnected, any) = match address {
-        SocketAddr::V4(_) => (TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()),
-        SocketAddr::V6(_) => (TcpSocket::new_v6()?, Ipv6Addr::UNSPECIFIED.into()),
-    };
+    let unconnected = own::socket_for(address)?;
+    let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let mut entry = None;
     if let Some(outgoing) = outgoing {
         // A redirect could bring it back before `connect` returns, so its port must be known first.
@@ -129,7 +128,7 @@ async fn connect_to(
         outgoing.insert(key);
         entry = Some(Outgoing(outgoing, key));
     }
-    let stream = unconnected.connect(address).await?;
+    let stream = own::connect(unconnected, address).await?;
     socket::tune(&stream);
     Ok((stream, entry))
 }

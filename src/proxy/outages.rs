@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Mode, Shared, intercept};
+use super::intercept::own;
+use super::{Mode, Shared};
 use crate::engine::Input;
 use crate::model::HostPort;
 
@@ -131,7 +132,7 @@ impl Shared {
     /// One listener takes the connections to all brokers, so only the firewall can refuse some.
     fn keep_firewall_refusing(&self, broker: &HostPort) {
         if let (Mode::Transparent(_), Ok(ip)) = (&self.mode, broker.host.parse::<std::net::IpAddr>()) {
-            intercept::refuse_for_a_moment((ip, broker.port).into());
+            own::refuse_for_a_moment((ip, broker.port).into());
         }
     }
 }

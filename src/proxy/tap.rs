@@ -25,6 +25,8 @@ pub struct Taps<'a> {
     /// Once the connection cannot be read, it is a blind spot for as long as it is open.
     unread: Option<Lapse>,
     gap: Gap,
+    /// Nothing has been observed on it yet.
+    is_new: bool,
 }
 
 /// Passes on what the conversation finds in one piece of traffic.
@@ -34,6 +36,7 @@ struct Reporter<'a> {
     now: Time,
     latest_spot: Option<BlindSpot>,
     gap: &'a mut Gap,
+    is_new: &'a mut bool,
 }
 
 impl<'a> Taps<'a> {
@@ -47,6 +50,7 @@ impl<'a> Taps<'a> {
             stranded: Vec::new(),
             unread: None,
             gap: Gap::None,
+            is_new: true,
         }
     }
 
@@ -58,6 +62,7 @@ impl<'a> Taps<'a> {
             now: self.shared.clock.now(),
             latest_spot: None,
             gap: &mut self.gap,
+            is_new: &mut self.is_new,
         };
         if catch_unwind(AssertUnwindSafe(|| look(conversation, &mut reporter))).is_err() {
             self.conversation = None;
@@ -139,7 +144,16 @@ impl Drop for Taps<'_> {
 }
 
 impl Listener for Reporter<'_> {
-    fn observed(&mut self, client_id: &Option<Name>, observation: Observation) {
+    fn observed(&mut self, client_id: &Option<Name>, mut observation: Observation) {
+        // A client may have read on over a direct connection before it came here or commits, and may after it leaves.
+        let is_in_doubt =
+            std::mem::take(self.is_new) || matches!(observation, Observation::Commit(_) | Observation::Closed { .. });
+        if is_in_doubt && self.shared.bypass.is_possible(self.now) {
+            self.shared.queue.announce(self.now, self.source, client_id, Gap::Anything, self.gap);
+            if let Observation::Closed { by_client } = &mut observation {
+                *by_client = false;
+            }
+        }
         self.shared.queue.observe(self.now, self.source, client_id, observation, self.gap);
     }
 

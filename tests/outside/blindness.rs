@@ -15,7 +15,7 @@ use crate::support::raw::START_OF_TLS;
 use crate::support::relay::Recorder;
 use crate::support::{ensure, eventually, free_address, unique};
 
-fn telling(url: &str) -> String {
+pub fn telling(url: &str) -> String {
     format!("--instance watcher --set webhook.url={url} --set webhook.blind_after=1s --set probe.interval=200ms")
 }
 

@@ -62,7 +62,7 @@ impl Readers {
     }
 
     /// Keeps records coming during `event`, so that it finds fetches and commits in flight.
-    fn keep_busy_during(&mut self, producer: &mut Process, event: impl FnOnce()) {
+    pub fn keep_busy_during(&mut self, producer: &mut Process, event: impl FnOnce()) {
         let is_over = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {

@@ -28,6 +28,7 @@ mod matrix {
     use crate::support::kafka::{Kafka, Listener, sasl_settings, with_sasl};
     use crate::support::namespace::{HOSTS, in_namespace, run};
     use crate::support::offsetwatch::Offsetwatch;
+    use crate::support::outcome::Saved;
     use crate::support::raw::Raw;
     use crate::support::relay::serve;
     use crate::support::{ensure, eventually, free_address, throughout, unique};
@@ -143,6 +144,21 @@ mod matrix {
                 ("table inet other", Some(b'a'), Some(b'a'))
             );
             assert_eq!(proxy.metric("connections_total", &[]), Some(1.0));
+        });
+    }
+
+    #[test]
+    #[ignore = "needs a network namespace: run scripts/test --all"]
+    fn the_rules_that_are_installed_are_those_that_nft_makes_of_the_printed_ones() {
+        in_namespace(|namespace| {
+            let install = "install --ports 9092,9100-9110 --exempt-uid 7";
+            let script = Saved::new(namespace.intercept(&format!("{install} --print")));
+            run(&format!("nft -f {script}"));
+            let printed = run("nft list ruleset");
+            namespace.intercept("remove");
+            assert_eq!(run("nft list ruleset"), "");
+            namespace.intercept(install);
+            assert_eq!(run("nft list ruleset"), printed);
         });
     }
 

@@ -36,6 +36,7 @@ impl Settings {
         tracing::info!("{} can be read now", Printable(&late.path.display().to_string()));
         read.warnings.iter().for_each(|warning| tracing::warn!("{}", Printable(warning)));
         let request_timeout = read.request_timeout.min(self.request_timeout);
-        Ok(late.loaded.get_or_init(|| Self { request_timeout, own_routes: self.own_routes.clone(), ..read }))
+        let (own_routes, directory) = (self.own_routes.clone(), self.directory.clone());
+        Ok(late.loaded.get_or_init(|| Self { request_timeout, own_routes, directory, ..read }))
     }
 }

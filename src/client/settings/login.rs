@@ -6,15 +6,17 @@ use reqwest::Url;
 use serde_json::{Map, Value};
 
 use super::properties::Properties;
-use super::{jaas, stores};
+use super::{iam, jaas, stores};
+use crate::client::iam::{Credentials, MECHANISM as IAM};
 use crate::client::oauth::{Bearer, Issuer, TokenSource};
 use crate::client::sasl::Login;
 use crate::http_client;
 
 const PASSWORD_MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
-const MECHANISMS: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+const MECHANISMS: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM";
 const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 const LOGIN_HANDLER: &str = "sasl.login.callback.handler.class";
+const CLIENT_HANDLER: &str = "sasl.client.callback.handler.class";
 /// Kafka's own handlers, whose work is done here.
 const KNOWN_HANDLERS: [&str; 3] = [
     "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler",
@@ -29,17 +31,24 @@ pub fn read(properties: &mut Properties, timeout: Duration) -> Result<Login, Str
         return Err(format!("sasl.mechanism is not set, which means Kerberos; offsetwatch speaks {MECHANISMS}"));
     };
     let with_password = PASSWORD_MECHANISMS.into_iter().find(|known| known.eq_ignore_ascii_case(&mechanism));
-    if with_password.is_none() && !mechanism.eq_ignore_ascii_case("OAUTHBEARER") {
+    let is_iam = mechanism.eq_ignore_ascii_case(IAM);
+    if with_password.is_none() && !is_iam && !mechanism.eq_ignore_ascii_case("OAUTHBEARER") {
         return Err(format!("sasl.mechanism is not one that offsetwatch speaks: {MECHANISMS}"));
     }
     KNOWN_HANDLERS.iter().for_each(|handler| properties.accept(LOGIN_HANDLER, handler));
-    for key in [LOGIN_HANDLER, "sasl.client.callback.handler.class", "sasl.login.class"] {
+    let has_iam_handler = with_password.is_none() && iam::take_handlers(properties, &[LOGIN_HANDLER, CLIENT_HANDLER]);
+    for key in [LOGIN_HANDLER, CLIENT_HANDLER, "sasl.login.class"] {
         properties.refuse_class(key)?;
     }
     let options = properties.take("sasl.jaas.config")?.as_deref().map(jaas::options).transpose()?.unwrap_or_default();
     let mut given = Given { properties, options };
     match with_password {
         Some(mechanism) => given.password(mechanism),
+        None if is_iam => given.aws(timeout).map(Login::Iam),
+        None if has_iam_handler => {
+            let source = TokenSource::Iam(given.aws(timeout)?);
+            Ok(Login::Bearer(Bearer { source, extensions: Default::default() }))
+        }
         None => given.bearer(timeout).map(Login::Bearer),
     }
 }
@@ -66,6 +75,10 @@ impl Given<'_> {
         }
         let username = self.require("username", &["sasl.username"])?;
         Ok(Login::Password { mechanism, username, password: self.require("password", &["sasl.password"])? })
+    }
+
+    fn aws(&mut self, timeout: Duration) -> Result<Box<Credentials>, String> {
+        Ok(Credentials::new(iam::read(&mut self.options)?, timeout).into())
     }
 
     fn bearer(&mut self, timeout: Duration) -> Result<Bearer, String> {

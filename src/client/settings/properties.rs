@@ -107,9 +107,11 @@ impl Properties {
 
     /// Takes a setting that says what offsetwatch does anyway. Any other value stays, to be named.
     pub fn accept(&mut self, key: &str, value: &str) {
-        if self.values.get(key).is_some_and(|given| given.eq_ignore_ascii_case(value)) {
-            self.values.remove(key);
-        }
+        self.take_if(key, |given| given.eq_ignore_ascii_case(value));
+    }
+
+    pub fn take_if(&mut self, key: &str, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.values.get(key).is_some_and(|given| is_wanted(given)) && self.values.remove(key).is_some()
     }
 
     /// For settings that name Java code to run.

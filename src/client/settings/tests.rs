@@ -83,10 +83,13 @@ fn inline_pem_survives_the_joining_of_its_lines() {
 fn what_cannot_be_honoured_is_named_and_no_secret_shows() {
     let jaas = |options: &str| format!("{SCRAM}sasl.jaas.config=Module required {options}");
     let bearer = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n";
+    let iam = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=AWS_MSK_IAM\n";
     let cases = [
         (format!("security.protocol=SSL \\\nssl.key.password={SECRET}"), "security.protocol must be"),
         ("security.protocol=SASL_SSL".to_owned(), "Kerberos"),
-        ("security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM".to_owned(), "sasl.mechanism is not one"),
+        ("security.protocol=SASL_SSL\nsasl.mechanism=GSSAPI".to_owned(), "sasl.mechanism is not one"),
+        (format!("{iam}sasl.client.callback.handler.class=a.B"), "sasl.client.callback.handler.class"),
+        (format!("{iam}sasl.jaas.config=Module required awsRoleSecretAccessKey={SECRET};"), "awsRoleArn"),
         (format!("{SCRAM}sasl.client.callback.handler.class=a.B"), "sasl.client.callback.handler.class"),
         (jaas(&format!("username=a password=\"{SECRET}")), "quote"),
         (jaas(&format!("username=a {SECRET};")), "must read"),

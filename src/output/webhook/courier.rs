@@ -13,6 +13,7 @@ use crate::config::{WebhookSettings, WebhookUrl};
 use crate::coverage::Coverage;
 use crate::http_client;
 use crate::model::{BlindSpot, Reason};
+use crate::proxy::intercept::own;
 
 const LONGEST_RETRY_AFTER_SECONDS: u64 = 300;
 
@@ -62,6 +63,7 @@ impl Courier {
     }
 
     async fn post_to(&self, url: &Url, body: &Value) -> Result<(), Failure> {
+        own::exempt(url).await;
         let request = self.client_for(url).map_err(Failure::passing)?.post(url.clone());
         let reply = request.header(CONTENT_TYPE, "application/json").body(body.to_string()).send().await;
         let reply = reply.map_err(|error| Failure::passing(cause(error, url)))?;

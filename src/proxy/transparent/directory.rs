@@ -28,6 +28,8 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Directory {
     bootstrap: Arc<[HostPort]>,
     entries: Arc<DashMap<HostPort, Entry>>,
+    /// The last that was chosen for each address.
+    tls_names: Arc<DashMap<HostPort, Name>>,
 }
 
 #[derive(Clone, Default)]
@@ -40,7 +42,7 @@ struct Entry {
 
 impl Directory {
     pub fn new(bootstrap: Vec<HostPort>) -> Self {
-        Self { bootstrap: bootstrap.into(), entries: Arc::default() }
+        Self { bootstrap: bootstrap.into(), entries: Arc::default(), tls_names: Arc::default() }
     }
 
     /// Notes the brokers of one reply. Returns whether any needs to be resolved.
@@ -70,7 +72,21 @@ impl Directory {
     }
 
     /// The name under which to speak TLS to `destination`.
-    pub async fn tls_name(&self, destination: SocketAddr, dialler: &Dialler) -> io::Result<Name> {
+    pub(in crate::proxy) async fn tls_name(&self, destination: SocketAddr, dialler: &Dialler) -> io::Result<Name> {
+        let name = self.choose_name(destination, dialler).await?;
+        if self.tls_names.len() >= MAX_NAMES {
+            self.tls_names.clear();
+        }
+        self.tls_names.insert(destination.into(), name.clone());
+        Ok(name)
+    }
+
+    /// The same for the probe, which goes where a client has been.
+    pub fn last_tls_name(&self, address: &HostPort) -> Option<Name> {
+        self.tls_names.get(address).map(|name| name.clone())
+    }
+
+    async fn choose_name(&self, destination: SocketAddr, dialler: &Dialler) -> io::Result<Name> {
         self.refresh(&self.names_at(destination).into_iter().map(|(name, _)| name).collect::<Vec<_>>()).await;
         if self.names_at(destination).is_empty() {
             let known = self.entries.iter().map(|entry| entry.key().clone()).chain(self.bootstrap.iter().cloned());

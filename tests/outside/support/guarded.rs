@@ -20,6 +20,8 @@ pub struct Guarded {
     pub sasl_tls: String,
     /// Without TLS. Its sessions end after a second.
     pub sasl: String,
+    /// TLS, with both of Amazon MSK's mechanisms for IAM.
+    pub iam: String,
     /// Plaintext, and reached only through `recorder`.
     pub recorded: String,
     pub recorder: Recorder,
@@ -30,11 +32,12 @@ pub struct Guarded {
 /// `alice`, the plaintext listener and the authority's certificates may do anything. Others need ACLs.
 pub static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
     let authority = Authority::new();
-    let listeners = [("MUTUAL", "SSL"), ("SECURE", "SASL_SSL"), ("SASL", "SASL_PLAINTEXT")]
+    let listeners = [("MUTUAL", "SSL"), ("SECURE", "SASL_SSL"), ("SASL", "SASL_PLAINTEXT"), ("IAM", "SASL_SSL")]
         .map(|(name, protocol)| Listener::direct(name, protocol, 1));
     let settings = authority.broker_settings(&["localhost"])
         + &sasl_settings("SECURE")
         + &sasl_settings("SASL")
+        + &iam_settings("localhost")
         + "listener.name.mutual.ssl.client.auth=required
            listener.name.sasl.scram-sha-256.connections.max.reauth.ms=1000
            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
@@ -42,7 +45,7 @@ pub static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
            producer.id.expiration.ms=1800000
            producer.id.expiration.check.interval.ms=200
            auto.create.topics.enable=true";
-    let [mutual, sasl_tls, sasl] = listeners.each_ref().map(|listener| listener.advertised().remove(0));
+    let [mutual, sasl_tls, sasl, iam] = listeners.each_ref().map(|listener| listener.advertised().remove(0));
     let (recorded, behind) = (free_address(), free_address());
     let mut listeners = Vec::from(listeners);
     listeners.push(Listener::advertising("RECORDED", "PLAINTEXT", &behind, &recorded));
@@ -56,11 +59,34 @@ pub static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
         mutual,
         sasl_tls,
         sasl,
+        iam,
         recorder: Recorder::start(&recorded, &behind),
         recorded,
         relayed,
     }
 });
+
+pub const AWS_REGION: &str = "eu-west-1";
+/// The ids of two keys, whose secret is [`PASSWORD`]. The second goes with [`AWS_SESSION_TOKEN`].
+pub const AWS_KEYS: [&str; 2] = ["LASTING", "TEMPORARYKEYOFTHELAB"];
+pub const AWS_SESSION_TOKEN: &str = "s3cret-marker/session+token==";
+
+/// Broker settings for a listener called `IAM`, which knows itself as `host` and takes those keys for `alice`.
+pub fn iam_settings(host: &str) -> String {
+    let (prefix, package, [lasting, temporary]) = ("listener.name.iam", "org.apache.kafka.common.security", AWS_KEYS);
+    let options = format!(
+        "required unsecuredLoginStringClaim_sub=\"b\" region=\"{AWS_REGION}\" host=\"{host}\" \
+         secret_{lasting}=\"{PASSWORD}\" secret_{temporary}=\"{PASSWORD}\" token_{temporary}=\"{AWS_SESSION_TOKEN}\";"
+    );
+    format!(
+        "{prefix}.sasl.enabled.mechanisms=AWS_MSK_IAM,OAUTHBEARER
+         {prefix}.aws_msk_iam.sasl.jaas.config={package}.plain.PlainLoginModule {options}
+         {prefix}.aws_msk_iam.sasl.server.callback.handler.class=lab.IamValidator
+         {prefix}.oauthbearer.sasl.jaas.config={package}.oauthbearer.OAuthBearerLoginModule {options}
+         {prefix}.oauthbearer.sasl.server.callback.handler.class=lab.IamValidator
+        "
+    )
+}
 
 /// Kafka's numbers for them.
 #[derive(Clone, Copy)]

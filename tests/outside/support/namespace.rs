@@ -65,6 +65,21 @@ impl Namespace {
         Offsetwatch::start_with(command, "127.0.0.1:19092", &format!("--transparent {more}"))
     }
 
+    /// One that installs its own rule. It starts as a container does: as root, with the test's own user id, and with
+    /// `capabilities` alone.
+    pub fn intercepting_proxy(&self, capabilities: &str, ports: &str, more: &str) -> Offsetwatch {
+        let arguments = format!("--transparent --intercept-ports {ports} {more}");
+        Offsetwatch::start_with(self.command_with(capabilities), "127.0.0.1:19092", &arguments)
+    }
+
+    /// `capabilities` are as in `+net_admin,+setuid`.
+    pub fn command_with(&self, capabilities: &str) -> Command {
+        let mut command = Command::new("setpriv");
+        command.args(["--bounding-set", &format!("-all,{capabilities}"), "--inh-caps=-all"]).current_dir("/");
+        command.arg(self.directory.path().join("offsetwatch"));
+        command
+    }
+
     pub fn intercept(&self, arguments: &str) -> String {
         run(&format!("{}/offsetwatch intercept {arguments}", self.directory.path().display()))
     }
