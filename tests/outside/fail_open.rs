@@ -436,12 +436,15 @@ mod matrix {
             freeze(&proxy);
             readers.all.iter().zip(cases).for_each(|((_, reader), (_, those))| reset_connections(reader, those));
             throughout(GIVES_WAY_WITHIN, || {});
+            kafka.produce(&topic, 0, 20);
+            let fetching_direct = readers.all.iter_mut().zip(cases).filter(|(_, (_, those))| *those != Those::Others);
+            fetching_direct.for_each(|((_, reader), _)| reader.await_record(0, 20));
+
             proxy.process.signal(Signal::CONT);
             await_blindness(&proxy, true);
-            for end in [40, 60] {
-                kafka.produce(&topic, 0, 20);
-                await_commits_of(end);
-            }
+            await_commits_of(40);
+            kafka.produce(&topic, 0, 20);
+            await_commits_of(60);
             for ((group, reader), (_, those)) in readers.all.iter_mut().zip(cases) {
                 assert_eq!(reader.records(0), Vec::from_iter(0..60), "{group}");
                 if those != Those::Others {
