@@ -10,7 +10,7 @@ macro_rules! pages {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: [(&str, &str); 13] = pages![
+const PAGES: [(&str, &str); 15] = pages![
     "incidents",
     "recovery",
     "audit",
@@ -21,6 +21,8 @@ const PAGES: [(&str, &str); 13] = pages![
     "alerts",
     "fleet",
     "deployment",
+    "kubernetes",
+    "transparent",
     "security",
     "reliability",
     "clients"

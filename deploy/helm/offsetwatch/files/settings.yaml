@@ -15,9 +15,17 @@ detect.commit_stalled_after: a duration such as 30s
 detect.loss_open_for: a duration such as 30s
 detect.retention_horizon: a duration such as 30s
 detect.transaction_blocked_after: a duration such as 30s
+groups.abandoned_after: a duration such as 30s
 groups.client_id: a value
+groups.commit_failing_after: a duration such as 30s
+groups.commit_stalled_after: a duration such as 30s
+groups.delivery_limit: a number above 0
+groups.ignore: a value
+groups.labels: a value
 groups.name: a value
+groups.retention_horizon: a duration such as 30s
 groups.strict: true or false
+groups.transaction_blocked_after: a duration such as 30s
 history.max_age: a duration such as 30s
 history.max_size: a size such as 256MiB
 history.state_dir: a value
@@ -38,10 +46,12 @@ proxy.bootstrap: a value
 proxy.broker_ports: a value
 proxy.connect_timeout: a duration such as 30s
 proxy.drain_timeout: a duration such as 30s
+proxy.intercept_ports: a value
 proxy.listen: a value
 proxy.max_connections: a number above 0
 proxy.observe: true or false
 proxy.routes: a value
+proxy.run_as: a number above 0
 proxy.threads: a number above 0
 proxy.transparent: true or false
 stdout.format: a value
