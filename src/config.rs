@@ -24,7 +24,7 @@ use groups::GroupConfig;
 use history::CheckpointConfig;
 pub use history::HistoryConfig;
 pub use load::{Override, load};
-pub use outputs::{AdminConfig, LogLevel, StdoutFormat};
+pub use outputs::{AdminConfig, Gauges, LogLevel, StdoutFormat};
 use outputs::{LogConfig, StdoutConfig};
 pub use proxy::{Mode, ProxyConfig};
 pub use secret::Secret;

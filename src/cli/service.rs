@@ -116,7 +116,8 @@ impl Service {
     pub fn open(config: &Config, settings: &Settings, journal: Option<Journal>) -> Result<Self, Failure> {
         let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
-        let (clock, coverage, views) = (Clock::start(), Coverage::new(), Arc::new(Views::new(settings.rules.clone())));
+        let (clock, coverage, views) =
+            (Clock::start(), Coverage::new(), Arc::new(Views::new(settings.rules.clone(), config.admin.gauges)));
         let history = Recording::start(config, settings, journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),

@@ -16,6 +16,19 @@ pub struct AdminConfig {
     pub listen: ListenAddress,
     pub token_file: Option<PathBuf>,
     pub(super) hosts: List<HostPattern>,
+    #[serde(deserialize_with = "choice")]
+    pub gauges: Gauges,
+}
+
+/// What each series of a group's lag stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Gauges {
+    /// A partition, unless there are too many for a Prometheus.
+    #[default]
+    Auto,
+    Partition,
+    Topic,
 }
 
 /// A host's name in lower case, in which `*` stands for any text.
@@ -44,7 +57,7 @@ impl Config {
 
 impl Default for AdminConfig {
     fn default() -> Self {
-        Self { listen: ListenAddress::loopback(9640), token_file: None, hosts: List::default() }
+        Self { listen: ListenAddress::loopback(9640), token_file: None, hosts: List::default(), gauges: Gauges::Auto }
     }
 }
 

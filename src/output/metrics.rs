@@ -1,9 +1,9 @@
 //! `/metrics`. Series with fixed labels live in one long-lived recorder. Those that name a group, topic
 //! or broker are rendered from the views at each scrape, so they end when their subject does.
 
+mod positions;
+
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,64 +16,18 @@ use super::Views;
 use super::exposition::{Exposition, Family};
 use super::packed::Packed;
 use crate::coverage::Coverage;
-use crate::engine::{
-    Attribution, Counter, Damage, Kind, Labels, OwnLabels, Position, Range, Rules, Severity, State, Timed,
-};
-use crate::model::{BlindSpot, Reason};
+use crate::engine::{Counter, Damage, Kind, Labels, OwnLabels, Position, Range, Rules, Severity, State, Timed};
+use crate::model::Reason;
 
 const COORDINATOR_CHANGE_DURATION: &str = "offsetwatch_coordinator_change_duration_seconds";
 const FETCH_DURATION: &str = "offsetwatch_fetch_duration_seconds";
 const COMMIT_DURATION: &str = "offsetwatch_commit_duration_seconds";
 const DURATION_BUCKETS: [f64; 11] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0];
 
-/// Seven series each. More would harm the Prometheus that scrapes them, and with it the alerts.
-const MAX_GAUGED_POSITIONS: usize = 125_000;
-
-type Reading = fn(&Position, Timestamp) -> Option<Value>;
-
-/// Offsets are written in full, although Prometheus will round those beyond 2^53.
-enum Value {
-    Whole(i64),
-    Real(f64),
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Whole(value) => value.fmt(out),
-            Self::Real(value) => value.fmt(out),
-        }
-    }
-}
-
 const fn family(name: &'static str, help: &'static str) -> Family {
     Family { name, help }
 }
 
-const PER_PARTITION: [(Family, Reading); 7] = [
-    (
-        family("offsetwatch_committed_offset", "The offset that the coordinator last acknowledged or reported."),
-        |p, _| p.committed_offset.map(Value::Whole),
-    ),
-    (family("offsetwatch_fetch_offset", "The offset that the reader last asked for."), |p, _| {
-        p.fetch_offset.map(Value::Whole)
-    }),
-    (family("offsetwatch_lag", "Offsets from the commit, or the read offset, to the end of the log."), |p, _| {
-        p.lag.map(Value::Whole)
-    }),
-    (family("offsetwatch_lag_seconds", "The age of the batch that holds the committed offset."), |p, now| {
-        p.lag_seconds(now).map(Value::Real)
-    }),
-    (family("offsetwatch_retention_margin", "The commit less the log start."), |p, _| {
-        p.retention_margin().map(Value::Whole)
-    }),
-    (family("offsetwatch_commit_age_seconds", "Time since the commit was last seen."), |p, now| {
-        age(p.committed_at, now)
-    }),
-    (family("offsetwatch_bounds_age_seconds", "Time since an end of the log was last seen."), |p, now| {
-        age(p.bounds_seen_at, now)
-    }),
-];
 const COMMIT_FAILURES: Family = family("offsetwatch_commit_failures_total", "Failed commits, one for each partition.");
 const OUT_OF_RANGE: Family = family("offsetwatch_fetch_out_of_range_total", "Fetches refused as out of range.");
 const INCIDENTS: Family = family("offsetwatch_incidents_total", "Incidents, counted at each severity that they reach.");
@@ -127,20 +81,11 @@ pub(super) fn took(what: Timed, duration: Duration) {
 
 pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Coverage) -> Packed {
     let mut out = Exposition::after(&recorder.render());
-    let mut positions = views.positions(|position| position.assigned);
-    if positions.len() > MAX_GAUGED_POSITIONS {
-        let detail = format!("only {MAX_GAUGED_POSITIONS} assigned positions have gauges; the API has all");
-        coverage.report(BlindSpot::new(Reason::Limit, detail));
-        positions.truncate(MAX_GAUGED_POSITIONS);
-    }
-    // Two clusters whose ids are not known yet must not give one series twice.
-    positions.dedup_by(|a, b| has_same_labels(a, b) && a.partition == b.partition);
-    let by_topic = Vec::from_iter(positions.chunk_by(has_same_labels).map(|same| (Labels::on(&same[0]), same)));
-    write_positions(&mut out, &by_topic, &views.rules);
+    let gauged = positions::write(&mut out, views);
 
     // `increase()` misses a counter that is born at 1, so those that can be foreseen start at 0.
     let mut counters = BTreeMap::new();
-    for (labels, _) in by_topic {
+    for labels in gauged {
         let damage = Damage::default().done().map(|(name, _)| Counter::DamagedOffsets(name));
         let foreseen = damage.into_iter().chain([Counter::FetchesOutOfRange, Counter::RecoveredOffsets]);
         counters.extend(foreseen.map(|counter| ((counter, labels.clone().blank_as_none()), 0)));
@@ -160,34 +105,6 @@ pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Cove
     write_coverage(&mut out, coverage);
     write_process(&mut out);
     out.text
-}
-
-fn has_same_labels(a: &Arc<Position>, b: &Arc<Position>) -> bool {
-    (&a.cluster_id, &a.group, &a.topic) == (&b.cluster_id, &b.group, &b.topic)
-        && (a.group.is_some() || a.client_id == b.client_id)
-}
-
-fn write_positions(out: &mut Exposition, by_topic: &[(Labels, &[Arc<Position>])], rules: &Rules) {
-    let now = Timestamp::now();
-    let with_own_labels = |(labels, positions): &'_ (Labels, &[Arc<Position>])| {
-        let Position { group, client_id, attribution, topic, .. } = &*positions[0];
-        let mut own = rules.of(group.as_ref(), client_id.as_ref()).labels;
-        // A reader that has no group goes by its client id.
-        if labels.group.is_none() {
-            own.insert(
-                "client_id".into(),
-                client_id.clone().filter(|it| !it.is_empty() && *attribution == Attribution::Unknown)?,
-            );
-        }
-        topic.is_some().then_some(own)
-    };
-    let gauged = Vec::from_iter(by_topic.iter().filter_map(|same| Some((same, with_own_labels(same)?))));
-    for (family, reading) in &PER_PARTITION {
-        for ((labels, positions), own) in &gauged {
-            let samples = positions.iter().filter_map(|position| Some((position.partition, reading(position, now)?)));
-            out.samples(family, (&joined(&labels.pairs(), &[], own), "partition"), samples);
-        }
-    }
 }
 
 fn write_counters(out: &mut Exposition, counters: &BTreeMap<(Counter, Labels), u64>, rules: &Rules) {
@@ -310,8 +227,4 @@ fn incident_labels(kind: Kind, severity: Severity) -> [(&'static str, &'static s
 
 fn seconds(time: Timestamp) -> f64 {
     time.as_millisecond() as f64 / 1000.0
-}
-
-fn age(time: Option<Timestamp>, now: Timestamp) -> Option<Value> {
-    time.map(|time| Value::Real((now.as_millisecond() - time.as_millisecond()).max(0) as f64 / 1000.0))
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use dashmap::DashMap;
 
+use crate::config::Gauges;
 use crate::engine::{Counter, Incident, Input, Labels, Position, PositionKey, Rules};
 use crate::model::{BlindSpot, Name, Reason};
 
@@ -14,6 +15,7 @@ const MAX_COUNTERS: usize = 50_000;
 pub struct Views {
     /// For the labels that they add to metrics.
     pub rules: Arc<Rules>,
+    pub gauges: Gauges,
     positions: DashMap<PositionKey, Arc<Position>>,
     incidents: DashMap<Name, Arc<Incident>>,
     /// Each with the time at which it last rose.
@@ -22,8 +24,8 @@ pub struct Views {
 }
 
 impl Views {
-    pub fn new(rules: Arc<Rules>) -> Self {
-        Self { rules, ..Self::default() }
+    pub fn new(rules: Arc<Rules>, gauges: Gauges) -> Self {
+        Self { rules, gauges, ..Self::default() }
     }
 
     /// Returns the one that it replaces.
