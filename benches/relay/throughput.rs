@@ -34,22 +34,22 @@ pub fn measure(rig: &Rig, targets: &mut Targets) {
         let [_, defaults, splice, own @ ..] = compare(work, [direct, haproxy, haproxy_splice, route, gateway], read);
         let own = own[0].max(own[1]);
         targets.at_most(format!("{work}: times HAProxy's defaults"), own / defaults, 0.4);
-        targets.at_most(format!("{work}: times HAProxy with splice"), own / splice, 1.5);
+        targets.at_most(format!("{work}: times HAProxy with splice"), own / splice, 1.0);
         if batch_bytes == 16_384 {
             let [peer, own] = compare(work, [haproxy_tls, route_tls], read);
             targets.at_most("TLS to the broker: times HAProxy", own / peer, 0.8);
         }
         kafka.admin(&format!("delete-topic {topic}"));
     }
-    let mut no_dearer = |work: &str, run: &dyn Fn(&Relay) -> i64| {
+    let mut no_dearer = |work: &str, limit: f64, run: &dyn Fn(&Relay) -> i64| {
         let [peer, route, gateway] = compare(work, [haproxy, route, gateway], run);
-        targets.at_most(format!("{work}: times HAProxy's defaults"), route.max(gateway) / peer, 1.0);
+        targets.at_most(format!("{work}: times HAProxy's defaults"), route.max(gateway) / peer, limit);
     };
     let topic = filled(SMALL_RECORDS, SMALL_RECORD_BYTES, 1);
-    no_dearer("one small record a batch", &|relay| read(relay, &topic, SMALL_RECORDS) * SMALL_BATCH_BYTES);
+    no_dearer("one small record a batch", 0.8, &|relay| read(relay, &topic, SMALL_RECORDS) * SMALL_BATCH_BYTES);
     let (topic, mut lines) = (kafka.topic(1, 0), NamedTempFile::new().unwrap());
     (0..PRODUCED_RECORDS).for_each(|index| writeln!(lines, "{index:0width$}", width = RECORD_BYTES as usize).unwrap());
-    no_dearer("Produce", &|relay| {
+    no_dearer("Produce", 1.0, &|relay| {
         assert!(kcat(&format!("-b {} -P -t {topic} -l", relay.address)).arg(lines.path()).status().unwrap().success());
         PRODUCED_RECORDS * RECORD_BYTES
     });

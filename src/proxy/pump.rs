@@ -1,8 +1,8 @@
 //! Moves bytes both ways between two streams. Every mode uses this one loop.
 //!
 //! Each direction reads again only once it has written what it read, which is the back-pressure. The
-//! end of one direction is passed on as a half-close while the other carries on. Long runs of bytes that
-//! the tap ignores are spliced, and the rest is copied.
+//! end of one direction is passed on as a half-close while the other carries on. Replies of which
+//! the tap ignores long runs are spliced, and the rest is copied.
 
 use std::borrow::Cow;
 use std::future::poll_fn;
@@ -15,17 +15,11 @@ use futures_util::future::maybe_done;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::pool::{Buffer, LARGE_BYTES};
-use super::splice;
+use super::pool::Buffer;
+use super::splice::{self, MIN_SKIPPED_BYTES};
 
-/// Shorter runs of ignored bytes are cheaper to copy than to splice.
-const MIN_SPLICED_BYTES: usize = 32 << 10;
-/// After a splice comes a header, and most likely another long run. A full read would copy that too, so the
-/// next few are short.
-const SHORT_READS: u8 = 4;
-const SHORT_READ_BYTES: usize = 4 << 10;
-/// What the tap is shown in place of bytes that it ignores.
-static BLANK: [u8; LARGE_BYTES] = [0; LARGE_BYTES];
+/// A reply's last bytes, or a few short replies, say nothing of the batches to come.
+const SPLICES_ON_TRIAL: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sender {
@@ -83,9 +77,8 @@ pub async fn pump(
 struct Flow {
     sender: Sender,
     unsent: Option<Unsent>,
-    short_reads_left: u8,
-    /// A run that was worth starting is worth finishing, down to what a short read takes.
-    is_splicing: bool,
+    /// How many more times it will splice without a long run to make up for it.
+    splices_left: u8,
     needs_flush: bool,
     has_read_all: bool,
     read_error: Option<io::Error>,
@@ -109,8 +102,7 @@ impl Flow {
         Self {
             sender,
             unsent: None,
-            short_reads_left: 0,
-            is_splicing: false,
+            splices_left: 0,
             needs_flush: false,
             has_read_all: false,
             read_error: None,
@@ -178,16 +170,22 @@ impl Flow {
         to: &impl Stream,
         tap: &mut impl Tap,
     ) -> Poll<io::Result<()>> {
-        let (mut buffer, ignored) = (Buffer::borrow(), tap.ignores(self.sender));
-        self.is_splicing = ignored >= if self.is_splicing { SHORT_READ_BYTES } else { MIN_SPLICED_BYTES };
-        if self.is_splicing
+        let mut buffer = Buffer::borrow();
+        if (self.splices_left > 0 || tap.ignores(self.sender) >= MIN_SKIPPED_BYTES)
             && let Some((from, to)) = from.plain().zip(to.plain())
-            && let Some(piped) = ready!(splice::poll_take(cx, from, ignored.min(buffer.0.len())))?
+            && let Some(mut piped) = ready!(splice::poll_take(cx, from, buffer.0.len()))?
         {
-            tap.sent(self.sender, &BLANK[..piped.length]);
-            let left = piped.pass(to, &mut buffer.0)?;
-            self.unsent = Some(Unsent { bytes: Bytes::AsRead(buffer, left), written: 0 });
-            self.short_reads_left = SHORT_READS;
+            let rewritten = piped.show(tap, self.sender, &mut buffer.0)?;
+            let has_paid = rewritten.is_none() && piped.skipped > piped.length / 2;
+            self.splices_left = if has_paid { SPLICES_ON_TRIAL } else { self.splices_left.saturating_sub(1) };
+            let bytes = match rewritten {
+                Some(rewritten) => Bytes::Rewritten(rewritten),
+                None => {
+                    let left = piped.pass(to, &mut buffer.0)?;
+                    Bytes::AsRead(buffer, left)
+                }
+            };
+            self.unsent = Some(Unsent { bytes, written: 0 });
             return Poll::Ready(Ok(()));
         }
         self.poll_read(cx, from, buffer, tap)
@@ -200,14 +198,12 @@ impl Flow {
         mut buffer: Buffer,
         tap: &mut impl Tap,
     ) -> Poll<io::Result<()>> {
-        let most = if self.short_reads_left > 0 { SHORT_READ_BYTES } else { buffer.0.len() };
-        let mut read = ReadBuf::new(&mut buffer.0[..most]);
+        let mut read = ReadBuf::new(&mut buffer.0);
         match ready!(Pin::new(from).poll_read(cx, &mut read)) {
             // Many TLS peers close without saying so first. Kafka's framing shows any truncation.
             Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Poll::Ready(Err(error)),
             _ => self.has_read_all = read.filled().is_empty(),
         }
-        self.short_reads_left = self.short_reads_left.saturating_sub(1);
         let passed =
             if self.has_read_all { Cow::Owned(tap.closed(self.sender)) } else { tap.sent(self.sender, read.filled()) };
         let bytes = match passed {

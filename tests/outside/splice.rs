@@ -16,9 +16,10 @@ use crate::support::raw::{Raw, fetch, frame, read_frame};
 use crate::support::relay::serve;
 use crate::support::{free_address, unique};
 
-/// On both sides of where a splice starts, of a short read, and of a buffer.
-const BATCH_BYTES: [usize; 12] =
-    [1 << 20, 61, 4096, 32_768, 32_900, 100, 300_000, 262_144, 16_384, 70_000, 4 << 20, 40_000];
+/// On both sides of where a run is dropped unread, of the first read after that, and of a buffer.
+const BATCH_BYTES: [usize; 15] =
+    [1 << 20, 61, 4096, 6_200, 6_300, 32_768, 32_900, 100, 130, 300_000, 262_144, 16_384, 70_000, 4 << 20, 40_000];
+const ENDS_OF_TWO_PIPES: usize = 4;
 /// In the middle of the first batch.
 const CUT_AT: usize = 700_001;
 
@@ -75,7 +76,7 @@ fn pipes(proxy: &Offsetwatch) -> usize {
 }
 
 #[test]
-fn clients_that_read_in_turns_share_one_pipe_and_each_get_their_own_bytes() {
+fn clients_that_read_in_turns_share_the_pipes_and_each_get_their_own_bytes() {
     for proxy in proxies(|stream, reply| stream.write_all(reply).is_ok()) {
         let (pipes_before, length) = (pipes(&proxy), reply(&[0; 4], 0).len());
         let mut clients = [100, 200, 300].map(|offset| (offset, asking(&proxy, offset), Vec::new()));
@@ -86,7 +87,7 @@ fn clients_that_read_in_turns_share_one_pipe_and_each_get_their_own_bytes() {
             assert_eq!(stream.take(count as u64).read_to_end(received).unwrap(), count);
         }
         clients.iter().for_each(|(offset, _, received)| assert_starts_reply(received, *offset));
-        assert_eq!(pipes(&proxy), pipes_before + 2);
+        assert_eq!(pipes(&proxy), pipes_before + ENDS_OF_TWO_PIPES);
         proxy.assert_all_is_well();
     }
 }
@@ -131,13 +132,14 @@ fn real_clients_find_the_checksums_of_long_batches_right() {
     let (proxy, topic) = (Offsetwatch::gateway(&KAFKA.bootstrap(), ""), KAFKA.topic(1, 0));
     let pipes_before = pipes(&proxy);
     KAFKA.admin(&format!("produce {topic} 0 200 100000 1000000"));
+    KAFKA.admin(&format!("produce {topic} 0 2000 4000 16384"));
     for client in ["java check.crcs=true", "librdkafka check.crcs=true"] {
         let group = unique("group");
         let mut reader = consumer(client, &proxy.address, &topic, &format!("group={group} reset=earliest commit=auto"));
-        proxy.await_position(json!({"group": group, "delivered_offset": 200, "committed_offset": 200}));
+        proxy.await_position(json!({"group": group, "delivered_offset": 2200, "committed_offset": 2200}));
         reader.close();
-        assert_eq!(reader.records(0), Vec::from_iter(0..200));
+        assert_eq!(reader.records(0), Vec::from_iter(0..2200));
     }
-    assert_eq!(pipes(&proxy), pipes_before + 2);
+    assert_eq!(pipes(&proxy), pipes_before + ENDS_OF_TWO_PIPES);
     proxy.assert_all_is_well();
 }
