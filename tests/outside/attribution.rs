@@ -39,7 +39,7 @@ fn a_reader_with_no_group_does_not_get_its_neighbours(client: &str) {
     proxy.await_position(json!({"group": null, "attribution": "unknown", "fetch_offset": 1000, "assigned": true}));
     proxy.await_position(json!({"group": group, "attribution": "confirmed", "committed_offset": 1000}));
     assert_eq!(proxy.metric("fetch_out_of_range_total", &[("consumergroup", "")]), Some(1.0));
-    assert_eq!(proxy.metric("fetch_offset", &[("consumergroup", "")]), None);
+    assert_eq!(proxy.metric("fetch_offset", &[("consumergroup", "")]), Some(1000.0));
 }
 
 for_clients!(an_assigned_reader_is_tied_to_the_group_whose_offset_it_starts_at: java = "java", librdkafka = "librdkafka",);

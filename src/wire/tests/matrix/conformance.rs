@@ -82,7 +82,7 @@ fn read<T: std::fmt::Debug>(mut decoder: Box<dyn Decoder<T>>, mut bytes: &[u8]) 
     decoder.feed(&mut bytes);
     // Where an address stands depends on the texts before it.
     let text = format!("{:?}", decoder.finish());
-    text.split(' ').filter(|word| !word.contains("..")).collect()
+    text.split("span: ").map(|part| part.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.')).collect()
 }
 
 /// Changes one field at a time. A layout that is off by a byte, or has two fields swapped, follows a wrong one.
