@@ -14,6 +14,7 @@ pub enum Reason {
     UnknownApi,
     UnknownVersion,
     Malformed,
+    PacketLoss,
     Limit,
     QueueFull,
     AddressLeak,
@@ -38,7 +39,7 @@ impl Reason {
         use Reason::*;
         match self {
             Tls | Sasl | UnknownApi | UnknownVersion | Malformed | Limit | QueueFull | AddressLeak | NoFetches
-            | NotObserving | Panic => true,
+            | NotObserving | Panic | PacketLoss => true,
             NotKafka | ProbeRefused | ProbeFailed | OutputBlocked | StateDir | Journal | Webhook => false,
         }
     }
