@@ -239,8 +239,11 @@ impl Attributor {
                 }
             }
         }
+        let client = connection.client.clone();
+        if sight == Sight::LacksAnything {
+            self.doubt_offers(&client, out);
+        }
         if is_for_commits {
-            let client = connection.client.clone();
             self.withdraw_offers(&client, id);
             self.transactions.forget_those_of(self.clients.get(&client).map_or(&[], |client| &client.connections));
         }

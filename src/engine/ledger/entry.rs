@@ -212,7 +212,8 @@ impl Entry<'_> {
         }
         let (start, run) = (self.log.start.map_or(0, |start| start.offset), &mut self.account.runs[index]);
         // It went before its first answer, but the log itself had given it that offset.
-        if run.stage == Stage::Asked && run.is_reset && !matches!(how, Ending::Continued | Ending::CutOff) {
+        let is_reset = run.is_reset && (run.sight < Sight::LacksAnything || self.log.start.is_some());
+        if run.stage == Stage::Asked && is_reset && !matches!(how, Ending::Continued | Ending::CutOff) {
             (run.stage, run.log) =
                 (Stage::Located, (start.min(run.from), self.log.end.map_or(0, |end| end.offset).max(run.from)));
         }

@@ -26,7 +26,7 @@ impl Entry<'_> {
         if let Some(undone) = self.account.runs[index].commit.clone().filter(|it| offset < it.offset) {
             self.account.trouble().undone.get_or_insert(undone);
         }
-        let ends = self.log.start.map_or(0, |start| start.offset);
+        let (ends, has_start) = (self.log.start.map_or(0, |start| start.offset), self.log.start.is_some());
         let (ends, run) = ((ends, self.log.end.map_or(0, |end| end.offset)), self.run(index));
         (run.is_voided, run.was_voided) = (offset < 0, run.was_voided || offset < 0);
         if run.origin == Origin::Tool {
@@ -36,7 +36,7 @@ impl Entry<'_> {
         if offset < 0 {
             return id;
         }
-        if run.stage == Stage::Asked && offset == run.from {
+        if run.stage == Stage::Asked && offset == run.from && (run.sight < Sight::LacksAnything || has_start) {
             (run.stage, run.log) = (Stage::Located, (ends.0.min(offset), ends.1));
         }
         // After a seek back, commits from before it may still be on their way.

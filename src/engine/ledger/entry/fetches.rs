@@ -208,8 +208,8 @@ impl Entry<'_> {
         if run.stage < Stage::Served
             && run.sight == Sight::LacksAnything
             && told.is_none()
-            && !fetch.is_listed
-            && run.origin != Origin::Unseen
+            && (!fetch.is_listed || run.refusal.is_none())
+            && (run.origin != Origin::Unseen || run.refusal.is_some() || run.epoch_end.is_some())
         {
             return Some(Origin::Unseen);
         } else if run.stage < Stage::Served {
