@@ -3,6 +3,7 @@
 mod accept;
 mod audit;
 mod brokers;
+mod capture;
 mod check;
 mod export;
 mod groups;
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Forward Kafka traffic, track positions and report incidents
     Run(Box<run::Args>),
+    /// Do the same from a packet capture, without being in the path
+    Capture(Box<capture::Args>),
     /// Watch a whole fleet: read the sidecars' journal, poll every group, or both
     Hub(Box<hub::Args>),
     /// List groups and their lag, or show one group's partitions
@@ -97,6 +100,7 @@ impl Failure {
 pub fn main() -> ExitCode {
     let outcome = match parse().command {
         Command::Run(args) => run::run(*args),
+        Command::Capture(args) => capture::run(*args),
         Command::Hub(args) => hub::run(*args),
         Command::Groups(args) => groups::run(args),
         Command::Incidents(args) => incidents::run(args),

@@ -128,6 +128,11 @@ impl Conversation {
         self.exchange.ignores().min(self.reply.as_ref().map_or(usize::MAX, |(_, decoder)| decoder.ignores()))
     }
 
+    /// The same of the client's next bytes.
+    pub fn ignores_of_client(&self) -> usize {
+        if self.request.is_some() || self.greeting.is_some() { 0 } else { self.exchange.ignores_of_client() }
+    }
+
     /// No reply will reach the client any more.
     pub fn broker_closed(&mut self, now: Time, listener: &mut impl Listener) {
         let cut_short = self.reply.take().map(|(asked, _)| asked).filter(|_| !self.exchange.is_opaque());

@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use strum::VariantArray;
 
-use crate::model::{BlindSpot, Clock, Name, Printable, Reason};
+use crate::model::{BlindSpot, Clock, Name, Printable, Reason, TimeSource};
 
 /// Past this, new details are counted under their reason alone.
 const MAX_BLIND_SPOTS: usize = 256;
@@ -30,6 +30,7 @@ const LOG_DIAL_FAILURE_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Coverage {
+    pub time: TimeSource,
     pub since: Timestamp,
     pub fleet: Arc<Fleet>,
     pub expiries: Arc<Expiries>,
@@ -74,11 +75,17 @@ pub struct Reach {
 }
 
 impl Coverage {
+    #[cfg_attr(not(test), allow(dead_code, reason = "for tests and benchmarks"))]
     pub fn new() -> Self {
+        Self::on(TimeSource::default())
+    }
+
+    pub fn on(time: TimeSource) -> Self {
         let probe = Arc::new(ArcSwap::from_pointee(ProbeState { state: "on", reason: None, answered_at: None }));
-        let spells = Spells::default();
+        let spells = Spells::on(time.clone());
         Self {
-            since: Clock::wall(),
+            since: time.shown(),
+            time,
             fleet: Arc::new(Fleet::new(spells.clone())),
             expiries: Arc::default(),
             blind_spots: Arc::default(),
@@ -106,7 +113,7 @@ impl Coverage {
     }
 
     pub fn probe(&self) -> ProbeState {
-        let (probe, now) = (**self.probe.load(), Instant::now());
+        let (probe, now) = (**self.probe.load(), self.time.steady());
         let is_failing =
             [Reason::ProbeRefused, Reason::ProbeFailed].iter().any(|why| self.spells.of(*why, now).is_some());
         if is_failing && probe.reason.is_none() { ProbeState { state: "failing", ..probe } } else { probe }
@@ -123,22 +130,22 @@ impl Coverage {
 
     /// For a blind spot that is a state rather than an event. It neither counts nor logs it.
     pub fn lapse(&self, spot: &BlindSpot) -> Lapse {
-        self.spells.hold(spot, Instant::now())
+        self.spells.hold(spot, self.time.steady())
     }
 
     /// What is going on now. Text on a Kafka port hides nothing, however long a scanner keeps at it.
     pub fn blindness(&self) -> Vec<Blindness> {
         let reasons = Reason::VARIANTS.iter().filter(|reason| **reason != Reason::NotKafka);
-        reasons.filter_map(|reason| self.spells.of(*reason, Instant::now())).collect()
+        reasons.filter_map(|reason| self.spells.of(*reason, self.time.steady())).collect()
     }
 
     /// Counts a blind spot, and logs it the first time.
     pub fn report(&self, mut spot: BlindSpot) {
-        self.spells.note(&spot, Instant::now());
+        self.spells.note(&spot, self.time.steady());
         if !self.blind_spots.contains_key(&spot) && self.blind_spots.len() >= MAX_BLIND_SPOTS {
             spot.detail = "more kinds of this than are listed one by one".to_owned();
         }
-        let now = Clock::wall();
+        let now = self.time.shown();
         let mut sightings = self.blind_spots.entry(spot.clone()).or_insert_with(|| {
             let BlindSpot { reason, detail } = spot;
             tracing::warn!("blind spot ({}): {}", reason.label(), Printable(&detail));

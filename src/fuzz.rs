@@ -2,6 +2,7 @@
 //!
 //! Each takes any bytes, and panics if a promise is broken. For most, the first two say where the rest is cut.
 
+mod capture;
 mod conversation;
 mod files;
 mod rewriter;
@@ -18,6 +19,8 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("scanner", scanner::scanner),
     ("conversation", conversation::conversation),
     ("rewriter", rewriter::rewriter),
+    ("capture", capture::capture),
+    ("reassembly", capture::reassembly),
     ("plan", files::plan),
     ("state", files::state),
     ("journal", crate::hub::fuzz::journal),

@@ -6,6 +6,7 @@
 // Without `main`, a fuzz build leaves out the code that no target reaches.
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
+mod capture;
 mod cli;
 mod client;
 mod config;

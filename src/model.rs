@@ -16,7 +16,7 @@ pub use commit::Committed;
 pub use error_code::ErrorCode;
 pub use growth::make_room;
 pub use text::{Name, Printable, acts_on_terminal, bash_quoted, decode_saved_text};
-pub use time::{Clock, Time};
+pub use time::{Clock, Time, TimeSource};
 pub use timeline::Timeline;
 pub use topic::{Row, Topic, TopicId, TopicRef};
 

@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 13] = [
     &["engine"],
     &["queue", "config"],
     &["tls"],
-    &["http_client", "proxy"],
+    &["capture", "http_client", "proxy"],
     &["client", "history"],
     &["probe", "journal", "report"],
     &["output", "recovery"],

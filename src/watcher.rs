@@ -12,7 +12,7 @@ use crate::output::Outputs;
 use crate::queue::Receiver;
 
 /// Positions are this fresh in the API and the metrics, unless more change than one tick reports.
-const TICK_EVERY: Duration = Duration::from_millis(200);
+pub const TICK_EVERY: Duration = Duration::from_millis(200);
 /// Once it is woken often, the thread sleeps this long at a time, which spares senders a system call per frame.
 const BATCH_FOR: Duration = Duration::from_millis(20);
 /// Less than this between the wall clock and the steady one is not worth showing.
@@ -30,16 +30,13 @@ pub fn watch(queue: &Receiver, remembered: Remembered, settings: &Settings, cloc
     feed(queue, remembered, clock, outputs, start);
 }
 
-/// `start` gives a new engine: at first, and after each panic.
-fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
-    queue: &Receiver,
-    remembered: Remembered,
-    clock: Clock,
+/// Steps an engine and hands on its events. `start` gives a new one: at first, and after each panic.
+pub fn stepper<E: FnMut(Time, Input) -> Vec<Event>>(
     outputs: &Outputs,
     start: impl Fn() -> E,
-) {
+) -> impl FnMut(Time, Input) {
     let mut engine = start();
-    let mut step = |now: Time, input: Input| {
+    move |now: Time, input: Input| {
         let run = |engine: &mut E, input: Input| {
             let is_tick = matches!(input, Input::Tick);
             engine(now, input).into_iter().for_each(|event| outputs.publish(event));
@@ -56,7 +53,17 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
                 engine = start();
             }
         }
-    };
+    }
+}
+
+fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
+    queue: &Receiver,
+    remembered: Remembered,
+    clock: Clock,
+    outputs: &Outputs,
+    start: impl Fn() -> E,
+) {
+    let mut step = stepper(outputs, start);
     let mut jump = SignedDuration::ZERO;
     let (mut ticked_at, mut drained_at) = (clock.now(), Time::default());
     loop {

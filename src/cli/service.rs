@@ -1,4 +1,4 @@
-//! What `run` and `hub` share: their common flags, and the threads behind the engine's outputs.
+//! What `run`, `hub` and `capture` share: their common flags, and the threads behind the engine's outputs.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -16,7 +16,7 @@ use crate::config::{self, BrokerTlsConfig, Config, ConfigError, Override};
 use crate::coverage::Coverage;
 use crate::engine::{Recovery, Settings, Severity, State};
 use crate::journal::{self, Journal};
-use crate::model::{BlindSpot, Clock, HostPort, Reason};
+use crate::model::{BlindSpot, Clock, HostPort, Reason, TimeSource};
 use crate::output::api::{Admin, Gate};
 use crate::output::webhook::Webhook;
 use crate::output::{Outputs, Views, metrics};
@@ -114,9 +114,18 @@ pub struct Service {
 
 impl Service {
     pub fn open(config: &Config, settings: &Settings, journal: Option<Journal>) -> Result<Self, Failure> {
+        Self::open_on(TimeSource::default(), config, settings, journal)
+    }
+
+    pub fn open_on(
+        time: TimeSource,
+        config: &Config,
+        settings: &Settings,
+        journal: Option<Journal>,
+    ) -> Result<Self, Failure> {
         let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
-        let (clock, coverage, views) = (Clock::start(), Coverage::new(), Arc::new(Views::default()));
+        let (clock, coverage, views) = (Clock::start(), Coverage::on(time), Arc::new(Views::default()));
         let history = Recording::start(config, settings, journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),
@@ -209,7 +218,7 @@ impl Service {
     pub fn finish(self) {
         self.history.recalled.cancel();
         self.await_engine(FLUSH_FOR);
-        self.history.finish(FLUSH_FOR);
+        self.history.finish(if self.coverage.time.is_past() { Duration::MAX } else { FLUSH_FOR });
         self.webhook.inspect(|webhook| webhook.finish(FLUSH_FOR));
     }
 }

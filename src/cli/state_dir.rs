@@ -1,4 +1,4 @@
-//! Opens the state folder: before a hub starts, but while a proxy already forwards.
+//! Opens the state folder: before a hub or a capture starts, but while a proxy already forwards.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -19,6 +19,8 @@ const AWAIT_FOR: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// An attempt may read a whole file before it fails.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// Between two files of one capture.
+const MAX_OVERLAP: Duration = Duration::from_millis(100);
 
 pub struct StateDir {
     pub(super) path: PathBuf,
@@ -35,7 +37,10 @@ impl StateDir {
     /// Gives what the folder remembers, unless its disk is too full to open it.
     pub fn open(self) -> Result<Option<Input>, Failure> {
         let remembered = match Folder::open(&self.path, &self.coverage) {
-            Ok(opened) => Some(self.resume(opened)?),
+            Ok(opened) => {
+                self.refuse_later_history(&opened.1)?;
+                Some(self.resume(opened)?)
+            }
             Err(error) if error.is_disk_full() => {
                 self.report(format!("{error}; history is in memory only until a restart"));
                 None
@@ -68,6 +73,19 @@ impl StateDir {
             }
             remembered
         })
+    }
+
+    /// Old packets would seem to take back the commits that came after them.
+    fn refuse_later_history(&self, earlier: &Latest) -> Result<(), Failure> {
+        let (path, since) = (self.path.display(), self.coverage.since);
+        match earlier.watches().map(|watch| watch.at).max() {
+            Some(until) if self.coverage.time.is_past() && until > since + MAX_OVERLAP => {
+                Err(Failure::at_run_time(format!(
+                    "{path} has history until {until:.3}, and the capture begins before that, at {since:.3}; give it a --state-dir of its own"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn keep_trying(&self) -> Option<Input> {

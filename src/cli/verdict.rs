@@ -1,4 +1,4 @@
-//! `run --fail-on SEVERITY -- CMD`: what is made of the incidents once the command has ended.
+//! `--fail-on SEVERITY`: what is made of the incidents once the command of `run`, or a capture, has ended.
 
 mod child;
 
@@ -7,7 +7,8 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde::Deserialize;
+use serde::de::{IntoDeserializer, value};
 use strum::VariantArray;
 
 use super::Failure;
@@ -16,14 +17,14 @@ use crate::coverage::Coverage;
 use crate::engine::{Kind, Severity};
 use crate::model::Reason;
 use crate::output::Views;
-use crate::report::event::fold;
+use crate::report::event::{Event, fold};
 use crate::report::prose::Prose;
 use crate::report::words::count;
 
 /// How long the engine may take over what is still in its queue when the command has ended.
 pub const CATCH_UP_FOR: Duration = Duration::from_secs(60);
 
-const HEADING: &str = "A verdict for CI";
+pub const HEADING: &str = "A verdict for CI";
 /// Free ports, so that jobs can share a machine, and an output that is the command's own until the verdict.
 const DEFAULTS: [(&str, &str); 4] = [
     ("OFFSETWATCH__PROXY__LISTEN", "127.0.0.1:0"),
@@ -36,7 +37,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 #[group(skip)]
 pub struct Args {
     /// Run CMD through the proxy, and exit with 3 if there was an incident this severe
-    #[arg(long, value_name = "SEVERITY", value_parser = one_of::<Severity>(&["info", "warning", "critical"]))]
+    #[arg(long, value_name = "SEVERITY", value_parser = severities())]
     #[arg(requires = "command", conflicts_with_all = ["route", "transparent", "state_dir"], help_heading = HEADING)]
     fail_on: Option<Severity>,
     /// Kinds of incident or blind spot that do not count, such as position_jump or no_fetches; may be repeated
@@ -51,9 +52,14 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+/// What counts against a pass.
+pub struct Threshold {
+    pub fail_on: Severity,
+    pub allow: Vec<String>,
+}
+
 pub struct Trial {
-    fail_on: Severity,
-    allow: Vec<String>,
+    threshold: Threshold,
     program: OsString,
     arguments: Vec<OsString>,
 }
@@ -62,7 +68,7 @@ impl Args {
     pub fn trial(&self) -> Option<Trial> {
         let (program, arguments) = self.command.split_first()?;
         let (program, arguments) = (program.clone(), arguments.to_vec());
-        Some(Trial { fail_on: self.fail_on?, allow: self.allow.clone(), program, arguments })
+        Some(Trial { threshold: Threshold { fail_on: self.fail_on?, allow: self.allow.clone() }, program, arguments })
     }
 
     /// They win over the file alone.
@@ -75,37 +81,62 @@ impl Args {
 impl Trial {
     /// Prints what was found. The command's own failure comes first, since it may be the cause of the rest.
     pub fn judge(&self, status: ExitStatus, views: &Views, coverage: &Coverage) -> Result<(), Failure> {
-        let (severity, mut findings) = (<&str>::from(self.fail_on), 0);
+        let mut findings = 0;
         for event in fold(views.incidents()) {
-            let (worst, mut prose) = (&event.worst, Prose::for_stdout());
-            if worst.severity < self.fail_on || self.allows(worst.kind.into()) {
-                let why = if worst.severity < self.fail_on { format!("below {severity}") } else { "allowed".into() };
-                prose.paragraph("", &format!("Not counted ({why}): {}", event.headline()));
-            } else {
-                findings += 1;
-                prose.finding(&event);
+            let mut prose = Prose::for_stdout();
+            match self.threshold.excuse(&event) {
+                Some(excuse) => _ = prose.paragraph("", &excuse),
+                None => {
+                    findings += 1;
+                    prose.finding(&event);
+                }
             }
             print(&prose.finish())?;
         }
-        let (mut read, spots) = (0, coverage.blind_spots());
+        coverage.blind_spots().iter().for_each(|spot| note(&format!("blind spot ({}): {}", spot.reason, spot.detail)));
+        match child::failure(status) {
+            Some((code, how)) => {
+                Err(Failure::Passed(code, format!("the command {how}; {}", self.threshold.found(findings))))
+            }
+            None => self.threshold.decide(findings, views, coverage, no_consumer(coverage)),
+        }
+    }
+}
+
+impl Threshold {
+    /// Says why an event does not count, if it does not.
+    pub fn excuse(&self, event: &Event) -> Option<String> {
+        let why = match &event.worst {
+            worst if worst.severity < self.fail_on => format!("below {}", <&str>::from(self.fail_on)),
+            worst if self.allows(worst.kind.into()) => "allowed".to_owned(),
+            _ => return None,
+        };
+        Some(format!("Not counted ({why}): {}", event.headline()))
+    }
+
+    /// `hint` is the likely cause, should no consumer have been seen.
+    pub fn decide(&self, findings: usize, views: &Views, coverage: &Coverage, hint: String) -> Result<(), Failure> {
+        let (mut read, found) = (0, self.found(findings));
         views.each_position(|position| read += usize::from(position.fetched_at.is_some()));
-        spots.iter().for_each(|spot| note(&format!("blind spot ({}): {}", spot.reason, spot.detail)));
-        let found = format!("{} of severity {severity} or worse", count(findings, "finding"));
         let hiding = hiding_reasons().filter(|reason| coverage.count(*reason) > 0).map(Reason::label);
         let hiding = Vec::from_iter(hiding.filter(|reason| !self.allows(reason)));
-        match child::failure(status) {
-            Some((code, how)) => Err(Failure::Passed(code, format!("the command {how}; {found}"))),
-            None if findings > 0 => Err(Failure::Found(format!("failed: {found}"))),
-            None if read == 0 => Err(Failure::at_run_time(no_consumer(coverage))),
-            None if !hiding.is_empty() => Err(Failure::at_run_time(format!(
+        if findings > 0 {
+            Err(Failure::Found(format!("failed: {found}")))
+        } else if read == 0 {
+            Err(Failure::at_run_time(format!("no verdict, since no consumer was seen: {hint}")))
+        } else if !hiding.is_empty() {
+            Err(Failure::at_run_time(format!(
                 "no verdict, since some traffic went unread; mend the blind spots above, or accept them with --allow {}",
                 hiding.join(",")
-            ))),
-            None => {
-                note(&format!("passed: {found}, with readers on {}", count(read, "partition")));
-                Ok(())
-            }
+            )))
+        } else {
+            note(&format!("passed: {found}, with readers on {}", count(read, "partition")));
+            Ok(())
         }
+    }
+
+    fn found(&self, findings: usize) -> String {
+        format!("{} of severity {} or worse", count(findings, "finding"), <&str>::from(self.fail_on))
     }
 
     fn allows(&self, name: &str) -> bool {
@@ -115,28 +146,24 @@ impl Trial {
 
 fn no_consumer(coverage: &Coverage) -> String {
     let brokers = coverage.brokers();
-    let hint = match brokers.iter().find(|broker| !broker.reachable) {
+    match brokers.iter().find(|broker| !broker.reachable) {
         Some(broker) => format!("{} could not be reached", broker.address),
         None if brokers.is_empty() => "does the command take its brokers from KAFKA_BOOTSTRAP_SERVERS?".to_owned(),
         None => "clients connected, but no fetch could be read".to_owned(),
-    };
-    format!("no verdict, since no consumer was seen: {hint}")
+    }
 }
 
 fn hiding_reasons() -> impl Iterator<Item = Reason> {
     Reason::VARIANTS.iter().copied().filter(|reason| reason.hides_traffic())
 }
 
-fn allowable() -> PossibleValuesParser {
+pub fn allowable() -> PossibleValuesParser {
     PossibleValuesParser::new(Kind::VARIANTS.iter().map(<&str>::from).chain(hiding_reasons().map(Reason::label)))
 }
 
-fn one_of<T>(names: &[&'static str]) -> impl TypedValueParser<Value = T> + use<T>
-where
-    T: DeserializeOwned + Clone + Send + Sync + 'static,
-{
-    let parse = |name: String| -> Result<T, value::Error> { T::deserialize(name.into_deserializer()) };
-    PossibleValuesParser::new(names.iter().copied()).try_map(parse)
+pub fn severities() -> impl TypedValueParser<Value = Severity> {
+    let parse = |name: String| -> Result<Severity, value::Error> { Severity::deserialize(name.into_deserializer()) };
+    PossibleValuesParser::new(["info", "warning", "critical"]).try_map(parse)
 }
 
 #[cfg(test)]
@@ -151,7 +178,8 @@ mod tests {
         let views = Views::default();
         let read = Position { fetched_at: Some(Clock::wall()), ..position(0, 7, 0) };
         views.set_position(PositionKey::of_group("a"), Some(read.into()));
-        let trial = Trial { fail_on: Severity::Warning, allow: Vec::new(), program: "a".into(), arguments: Vec::new() };
+        let threshold = Threshold { fail_on: Severity::Warning, allow: Vec::new() };
+        let trial = Trial { threshold, program: "a".into(), arguments: Vec::new() };
         let passes_with = |reason| {
             let coverage = Coverage::new();
             coverage.report(BlindSpot::new(reason, "a test"));

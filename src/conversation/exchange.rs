@@ -74,6 +74,7 @@ struct Sending {
     correlation_id: i32,
     head: Head,
     peek: Peek,
+    is_peeking: bool,
 }
 
 /// The two requests that change how replies pair up.
@@ -125,10 +126,12 @@ impl<N> Exchange<N> {
                 _ if is_token => {}
                 Piece::Begin { head, body_size } => return Some(self.begin_request(head, body_size)),
                 Piece::Body(bytes) => {
-                    match self.sending.as_mut().map(|sending| &mut sending.peek) {
-                        Some(Peek::Produce(walker)) => _ = walker.feed(&mut &*bytes),
-                        Some(Peek::Handshake(walker)) => _ = walker.feed(&mut &*bytes),
-                        _ => {}
+                    if let Some(Sending { peek, is_peeking, .. }) = &mut self.sending {
+                        *is_peeking = match peek {
+                            Peek::Produce(walker) => !walker.feed(&mut &*bytes),
+                            Peek::Handshake(walker) => !walker.feed(&mut &*bytes),
+                            Peek::Nothing => false,
+                        };
                     }
                     return Some(RequestPiece::Body(bytes));
                 }
@@ -202,6 +205,14 @@ impl<N> Exchange<N> {
         }
     }
 
+    /// How many of the client's next bytes will be a [`RequestPiece::Body`] that does not bear on the pairing.
+    pub fn ignores_of_client(&self) -> usize {
+        match self.sending {
+            Some(Sending { is_peeking: false, .. }) if !self.opaque => self.requests.body_left(),
+            _ => 0,
+        }
+    }
+
     /// Takes the notes of the requests that will get no reply now.
     pub fn abandon(&mut self) -> impl Iterator<Item = N> {
         self.optional_count = 0;
@@ -231,12 +242,12 @@ impl<N> Exchange<N> {
         };
         let correlation_id = i32::from_be_bytes(array_at(&head, 4));
         let head = Head { key, version, body_size };
-        self.sending = Some(Sending { correlation_id, head, peek });
+        self.sending = Some(Sending { correlation_id, head, peek, is_peeking: true });
         RequestPiece::Begin(head)
     }
 
     fn end_request<'a>(&mut self) -> RequestPiece<'a> {
-        if let Some(Sending { correlation_id, head, peek }) = self.sending.take() {
+        if let Some(Sending { correlation_id, head, peek, .. }) = self.sending.take() {
             let mut reply_is_optional = false;
             match peek {
                 Peek::Produce(walker) => match walker.finish() {

@@ -7,10 +7,13 @@ use dashmap::DashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::{BlindSpot, Clock, Reason};
+use crate::model::{BlindSpot, Reason, TimeSource};
 
 #[derive(Clone, Default)]
-pub struct Spells(Arc<DashMap<Reason, Spell>>);
+pub struct Spells {
+    by_reason: Arc<DashMap<Reason, Spell>>,
+    pub time: TimeSource,
+}
 
 /// A stretch of blindness for one reason. It goes on while it has a [`Lapse`], or while its blind spots recur.
 struct Spell {
@@ -41,6 +44,10 @@ pub struct Lapse {
 }
 
 impl Spells {
+    pub fn on(time: TimeSource) -> Self {
+        Self { by_reason: Arc::default(), time }
+    }
+
     pub fn note(&self, spot: &BlindSpot, now: Instant) {
         self.extend(spot, now, 0);
     }
@@ -51,14 +58,15 @@ impl Spells {
     }
 
     pub fn of(&self, reason: Reason, now: Instant) -> Option<Blindness> {
-        let spell = self.0.get(&reason).filter(|spell| spell.goes_on(reason, now))?;
+        let spell = self.by_reason.get(&reason).filter(|spell| spell.goes_on(reason, now))?;
         let lasted = if spell.lapses > 0 { now } else { spell.seen_at }.saturating_duration_since(spell.began_at);
         Some(Blindness { reason: reason.label(), detail: spell.detail.clone(), since: spell.since, lasted })
     }
 
     fn extend(&self, BlindSpot { reason, detail }: &BlindSpot, now: Instant, lapses: usize) {
-        let begin = || Spell { detail: String::new(), since: Clock::wall(), began_at: now, seen_at: now, lapses: 0 };
-        let mut spell = self.0.entry(*reason).or_insert_with(begin);
+        let begin =
+            || Spell { detail: String::new(), since: self.time.shown(), began_at: now, seen_at: now, lapses: 0 };
+        let mut spell = self.by_reason.entry(*reason).or_insert_with(begin);
         if !spell.goes_on(*reason, now) {
             *spell = begin();
         }
@@ -82,8 +90,8 @@ impl Lapse {
 
 impl Drop for Lapse {
     fn drop(&mut self) {
-        self.spells.0.remove_if_mut(&self.reason, |_, spell| {
-            (spell.seen_at, spell.lapses) = (Instant::now(), spell.lapses - 1);
+        self.spells.by_reason.remove_if_mut(&self.reason, |_, spell| {
+            (spell.seen_at, spell.lapses) = (self.spells.time.steady(), spell.lapses - 1);
             self.is_mended && spell.lapses == 0
         });
     }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
@@ -68,7 +67,7 @@ impl Fleet {
         let mut lapse = self.lapse.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(error) = &error {
             let spot = BlindSpot::new(Reason::Journal, format!("the journal fails: {error}"));
-            *lapse = Some(self.spells.hold(&spot, Instant::now()));
+            *lapse = Some(self.spells.hold(&spot, self.spells.time.steady()));
         } else if state == Stage::Current {
             lapse.take().into_iter().for_each(Lapse::mend);
         }

@@ -11,6 +11,7 @@ use proptest::test_runner::{Config, TestRunner};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::capture::tests::script::{Script, pcap, pcapng};
 use crate::history::Record;
 use crate::history::tests::{checkpoint, incident, position, time};
 use crate::wire::addresses::CARRIERS;
@@ -65,6 +66,30 @@ fn what_the_fuzzer_once_found_stays_fixed() {
         let (_, target) = TARGETS.iter().find(|(target, _)| name.starts_with(target)).unwrap();
         target(&fs::read(finding.path()).unwrap());
     }
+}
+
+#[test]
+fn captures() {
+    let mut script = Script::new();
+    let mut connection = script.connect(40_001);
+    script.metadata(&mut connection, 1);
+    script.tell(&mut connection, 1, 100);
+    script.session(&mut connection, &[(0, 100)], &[], &[]);
+    script.commit(&mut connection, &[(0, 100)]);
+    script.close(connection);
+    let files = [pcap(&script.packets), pcap(&script.packets[5..]), pcapng(&script.packets)];
+    shake("capture", files.map(|file| [&[200, 90], &file[..]].concat()).into());
+}
+
+#[test]
+fn segments() {
+    let seed = |seed: u64| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let segment =
+            |_| [random.u8(..), random.u8(..), random.u8(..40), random.u8(..40).saturating_sub(30), random.u8(..)];
+        (0..40).flat_map(segment).collect()
+    };
+    shake("reassembly", (0..20).map(seed).collect());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A bounded queue of records to one writer. Whoever sends never waits.
+//! A bounded queue of records to one writer. Whoever sends never waits, unless it tells of the past.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,6 +11,7 @@ use crate::model::BlindSpot;
 
 /// A batch of any size is taken while fewer rows than this wait, so that a large snapshot gets through.
 const MAX_WAITING_ROWS: usize = 100_000;
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(2);
 
 pub struct Batch {
     pub records: Vec<Record>,
@@ -44,7 +45,12 @@ pub fn channel(coverage: Coverage, when_full: BlindSpot) -> (Outlet, Inbox) {
 
 impl Outlet {
     pub(super) fn send(&self, batch: Batch) {
-        if self.shared.rows.load(Relaxed) >= MAX_WAITING_ROWS {
+        let is_full = || self.shared.rows.load(Relaxed) >= MAX_WAITING_ROWS;
+        let has_writer = || Arc::strong_count(&self.shared) > 1;
+        while is_full() && self.coverage.time.is_past() && has_writer() {
+            std::thread::sleep(LOOK_FOR_ROOM_EVERY);
+        }
+        if is_full() {
             self.shared.wants_snapshot.store(true, Relaxed);
             return self.coverage.report(self.when_full.clone());
         }

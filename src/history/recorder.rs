@@ -55,6 +55,7 @@ struct State {
 
 impl Recorder {
     pub fn new(instance: Name, interval: Duration, coverage: Coverage, stdout: Outlet) -> Self {
+        let now = coverage.time.steady();
         Self(Arc::new(Mutex::new(State {
             instance,
             interval,
@@ -72,9 +73,9 @@ impl Recorder {
             is_muted: false,
             stamped: Timestamp::MIN,
             covered_until: Timestamp::MIN,
-            caught_up_at: Instant::now(),
-            checkpointed_at: Instant::now(),
-            repeated_idle_at: Instant::now(),
+            caught_up_at: now,
+            checkpointed_at: now,
+            repeated_idle_at: now,
         })))
     }
 
@@ -158,8 +159,9 @@ impl Recorder {
 
     /// Writes what has fallen due. Call it several times a second.
     pub fn tick(&self) {
-        let is_due = |last: &mut Instant, every| (last.elapsed() >= every).then(|| *last = Instant::now()).is_some();
         let state = &mut *self.state();
+        let now = state.coverage.time.steady();
+        let is_due = |last: &mut Instant, every| (now.duration_since(*last) >= every).then(|| *last = now).is_some();
         state.is_engine_behind = false;
         state.write_news();
         let revoked = state.tracker.take_revoked();
@@ -270,8 +272,8 @@ impl State {
 
     /// In microseconds and never the same twice, so that lines which a collector has shuffled can be ordered.
     fn stamp(&mut self) -> Timestamp {
-        let (now, last) = (Timestamp::now().as_microsecond(), self.stamped.as_microsecond());
-        let is_crowded = (0..1_000).contains(&last.saturating_sub(now));
+        let (now, last) = (self.coverage.time.wall().as_microsecond(), self.stamped.as_microsecond());
+        let is_crowded = (0..1_000_000).contains(&last.saturating_sub(now));
         self.stamped = Timestamp::from_microsecond(if is_crowded { last + 1 } else { now }).unwrap_or_default();
         self.stamped
     }

@@ -1,8 +1,10 @@
 //! Time as the inner layers get it: handed in, never read from a clock.
 
 use std::num::NonZeroI64;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,7 @@ impl Default for Time {
 
 impl Time {
     /// Never zero, so that an optional time takes no more room.
-    fn of_micros(micros: i64) -> Self {
+    pub fn of_micros(micros: i64) -> Self {
         Self(NonZeroI64::new(micros.clamp(1, Timestamp::MAX.as_microsecond())).unwrap_or(NonZeroI64::MAX))
     }
 
@@ -78,5 +80,48 @@ impl Clock {
     /// How far the wall clock has been set since this one started.
     pub fn jump(self) -> SignedDuration {
         Timestamp::now().duration_since(self.now().into())
+    }
+}
+
+/// What dates records and blind spots: this host's clocks, or else the packets of a capture.
+#[derive(Clone, Default)]
+pub struct TimeSource(Option<Arc<(Clock, ArcSwap<PacketTime>)>>);
+
+struct PacketTime {
+    now: Time,
+    jump: SignedDuration,
+    is_live: bool,
+}
+
+impl TimeSource {
+    pub fn of_packets(first: Time) -> Self {
+        let time = PacketTime { now: first, jump: SignedDuration::ZERO, is_live: false };
+        Self(Some(Arc::new((Clock(Instant::now(), first), ArcSwap::from_pointee(time)))))
+    }
+
+    /// `jump` is as in [`Clock::jump`]. The packets are live if they have only just been captured.
+    pub fn set(&self, now: Time, jump: SignedDuration, is_live: bool) {
+        self.0.as_deref().inspect(|(_, time)| time.store(Arc::new(PacketTime { now, jump, is_live })));
+    }
+
+    pub fn wall(&self) -> Timestamp {
+        let time = self.0.as_deref().map(|(_, time)| time.load());
+        time.map_or_else(Timestamp::now, |time| time.now.shifted(time.jump).into())
+    }
+
+    /// To the millisecond, like every time that is shown.
+    pub fn shown(&self) -> Timestamp {
+        Time::from(self.wall()).wall()
+    }
+
+    pub fn steady(&self) -> Instant {
+        self.0
+            .as_deref()
+            .map_or_else(Instant::now, |(Clock(start, first), time)| *start + time.load().now.since(*first))
+    }
+
+    /// Such time can be held up, so nothing need be dropped for an output that is slow.
+    pub fn is_past(&self) -> bool {
+        self.0.as_deref().is_some_and(|(_, time)| !time.load().is_live)
     }
 }

@@ -75,7 +75,7 @@ impl Upkeep {
     /// Works after each new file, until the writer ends.
     pub fn run(self) {
         while self.wake.recv().is_ok() {
-            if let Err(error) = self.tidy(Timestamp::now()) {
+            if let Err(error) = self.tidy(self.coverage.time.wall()) {
                 self.report(error);
             }
         }

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::room::{Counted, Room};
 use super::segment::{Draft, Grain, NEXT_DRAFT, Segment};
 use super::{Folder, Limits, Upkeep};
@@ -99,7 +97,7 @@ impl Writer {
         let number = Segment::list(path)?.last().map_or(1, |last| last.number.saturating_add(1));
         let mut draft = Draft::create(path.join(NEXT_DRAFT), &self.room)?;
         draft.write(snapshot)?;
-        let mut file = draft.publish(&Segment::new(path, number, Timestamp::now(), Grain::Full))?;
+        let mut file = draft.publish(&Segment::new(path, number, self.coverage.time.wall(), Grain::Full))?;
         let bytes = file.stream_position().map_err(Error::io("write to", path))?;
         Ok(Newest {
             out: Counted { room: self.room.clone(), file },
