@@ -18,7 +18,7 @@ use offers::Start;
 use transactions::Transactions;
 
 use super::event::Event;
-use super::ledger::{Ending, Key, Ledger, MemberId, Partition, Reader, RunId, Sight, Who};
+use super::ledger::{Ending, Key, Ledger, MemberId, Partition, Reader, RunId, Sight, Stage, Who};
 use super::settings::Settings;
 use crate::conversation::{Library, Observation};
 use crate::model::{Name, Time};
@@ -245,6 +245,7 @@ impl Attributor {
         }
         if is_for_commits {
             self.withdraw_offers(&client, id);
+            self.doubt_members(&client, id, out);
             self.transactions.forget_those_of(self.clients.get(&client).map_or(&[], |client| &client.connections));
         }
     }
@@ -287,6 +288,17 @@ impl Stream {
 }
 
 impl Out<'_> {
+    fn doubt_waiting_run(&mut self, key: &Key) {
+        let run = self
+            .ledger
+            .account(key)
+            .and_then(|it| it.reader())
+            .filter(|run| run.stage == Stage::Waiting && run.is_live());
+        if let Some(run) = run.map(|run| run.id) {
+            self.ledger.enter(key, &Who::default(), self.now, |entry| entry.lose_sight(run, Sight::LacksAnything));
+        }
+    }
+
     fn release(&mut self, key: &Key, who: &Who, run: Option<RunId>, how: Ending) {
         if self.ledger.account(key).is_some() {
             self.ledger.enter(key, who, self.now, |entry| entry.release(run, how));

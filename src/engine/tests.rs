@@ -5,6 +5,7 @@ mod closing;
 mod clusters;
 mod commit_failed;
 mod exits;
+mod gaps;
 mod handover;
 mod limits;
 mod offset_lost;

@@ -276,6 +276,15 @@ impl Attributor {
         }
     }
 
+    /// Its members may have been given back what they had lost, or committed where no fetch of theirs was seen.
+    pub(super) fn doubt_members(&mut self, client: &ClientKey, connection: u64, out: &mut Out) {
+        for key in self.clients.get(client).into_iter().flat_map(|client| &client.members) {
+            let Some(member) = self.members.get_mut(key).filter(|it| it.connection == connection) else { continue };
+            member.lost.clear();
+            member.held.iter().for_each(|partition| out.doubt_waiting_run(&Key::of(&key.0, partition)));
+        }
+    }
+
     pub(super) fn review_members(&mut self, out: &mut Out) {
         let now = out.now;
         let is_awaited = |member: &Member| member.awaited_at.is_some_and(|at| now.since(at) >= EXPECT_FETCH_WITHIN);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Attributor, ClientKey, Out, digest};
 use crate::conversation::{self, Listed, ListedAs, StoredOffsets};
-use crate::engine::ledger::{Commit, EpochEnd, Key, Log, Partition, Reader, Report, Sight, Stage, Told, Who};
+use crate::engine::ledger::{Commit, EpochEnd, Key, Log, Partition, Reader, Report, Told, Who};
 use crate::model::{Name, Row, Time};
 
 /// Both ends of the log, for each of a few consumers that start together.
@@ -226,12 +226,7 @@ impl Attributor {
     pub(super) fn doubt_offers(&mut self, client: &ClientKey, out: &mut Out) {
         for (partition, start) in self.clients.get_mut(client).into_iter().flat_map(|client| &mut client.starts) {
             for offer in start.offers.extract_if(.., |offer| offer.taken_at.is_none()) {
-                let key = Key::of(&offer.group, partition);
-                let run = out.ledger.account(&key).and_then(|it| it.reader()).filter(|run| run.stage == Stage::Waiting);
-                if let Some(run) = run.map(|run| run.id) {
-                    out.ledger
-                        .enter(&key, &Who::default(), out.now, |entry| entry.lose_sight(run, Sight::LacksAnything));
-                }
+                out.doubt_waiting_run(&Key::of(&offer.group, partition));
             }
         }
     }

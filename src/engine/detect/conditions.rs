@@ -96,7 +96,7 @@ fn off_by_one<'a>(scope: Scope<'a>, run: &Run, fetches: &Fetches, verdict: &mut 
         is_about_it && scope.account.trouble.as_ref().and_then(|it| it.retries).is_none_or(|it| it.offset != committed);
     let is_at_end = Some(run.position) >= scope.log.readable_end(fetches.read_committed);
     let life = match &run.end {
-        _ if !is_about_it || !is_at_end => return None,
+        _ if !is_about_it || !is_at_end || run.sight >= Sight::LacksCommit => return None,
         Some(end) if matches!(end.how, Ending::Left(_)) || end.at.since(fetches.moved_at) >= COMMIT_SETTLES_IN => {
             Life::MovedOn(end.at)
         }

@@ -82,6 +82,7 @@ impl<'a> Walk<'a> {
                 if self.books.reader.is_none_or(|earlier| earlier.member != run.member || run.member == 0) {
                     self.books.change_reader(self.does_commit());
                 }
+                let refused = refused.filter(|_| !is_new_topic);
                 refused.or((is_new_topic && run.commit.is_none() && run.from == 0).then_some(0))
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Cause, Finding, Life, Scope, Verdict};
 use crate::engine::damage::Range;
 use crate::engine::incident::Severity;
-use crate::engine::ledger::{Members, Stage};
+use crate::engine::ledger::{Members, Sight, Stage};
 
 /// Time for a running reader to show its pace.
 const WATCH_FOR: Duration = Duration::from_secs(3);
@@ -28,7 +28,10 @@ pub fn risk<'a>(scope: Scope<'a>, verdict: &mut Verdict) -> Option<Finding<'a>> 
     let needed =
         if is_on_its_own { run?.position } else { verdict.books.end.filter(|_| verdict.books.stored.is_some())? };
     let members = report.map(|report| report.members).unwrap_or_default();
+    let since_commit = account.runs.iter().rposition(|run| run.commit.is_some()).unwrap_or(0);
+    let may_have_committed = account.runs[since_commit..].iter().any(|run| run.sight == Sight::LacksAnything);
     let is_known = match run {
+        _ if may_have_committed && account.confirmed_at < first.at => false,
         Some(run) if run.sidecar.is_none() => verdict.has_come(since + WATCH_FOR, now),
         // The partition is read elsewhere, or may be. Its pace shows only in a later commit.
         _ if run.is_some() || members == Members::OnThisTopic => {

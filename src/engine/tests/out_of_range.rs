@@ -227,41 +227,6 @@ fn after_a_gap_it_does_not_guess_where_the_reader_went() {
 }
 
 #[test]
-fn a_start_that_falls_into_a_gap_is_no_seek_and_no_reset() {
-    for is_reset in [false, true] {
-        let mut world = World::with_log(0..1000);
-        let mut app = world.member("billing", Some(100));
-        world.list(&app, ListedAs::HighWatermark);
-        world.gap(&app, false);
-        world.log.start = 700;
-        match is_reset {
-            true => world.reset(&mut app, ListedAs::LogStart),
-            false => world.fetch(&mut app, 800, 1000),
-        }
-        world.wait(5);
-        assert_eq!(world.kinds(), []);
-    }
-}
-
-#[test]
-fn a_reset_that_falls_into_a_gap_skips_nothing_that_was_not_seen() {
-    for reads_on in [false, true] {
-        let mut world = World::with_log(400..1000);
-        let mut app = world.app("billing");
-        world.assign(&app, true);
-        world.fetch(&mut app, 100, 0);
-        let end = world.list(&app, ListedAs::HighWatermark);
-        world.request(&app, end);
-        world.gap(&app, false);
-        world.log.end = 3000;
-        reads_on.then(|| world.fetch(&mut app, 2000, 3000));
-        world.leave(&app);
-        world.wait(5);
-        assert_eq!((world.incident().kind, world.incident().damage.skipped), (Kind::OffsetOutOfRange, None));
-    }
-}
-
-#[test]
 fn names_in_advised_commands_cannot_run_anything() {
     let mut world = World::with_log(400..1000);
     let mut app = world.member("-x; rm `ls` '\n", Some(100));

@@ -36,7 +36,8 @@ impl Entry<'_> {
             run.end = None;
         }
         let has_gone_back = run.stage == Stage::Served && offset < run.position;
-        if run.stage == Stage::Waiting || (run.stage < Stage::Served && run.from != offset) {
+        let is_elsewhere = run.from != offset || (run.origin == Origin::Unseen && run.topic != topic);
+        if run.stage == Stage::Waiting || (run.stage < Stage::Served && is_elsewhere) {
             if let Some((told, _)) = fetch.told.filter(|_| run.refusal.is_none() && run.origin == Origin::Unseen) {
                 run.origin = Origin::Stored(told);
             }
@@ -171,7 +172,9 @@ impl Entry<'_> {
             fetches.asked_at > fetches.answered_at || self.now.since(fetches.answered_at) < BREATH,
         );
         let has_lost_its_place = run.refusal.is_some() || run.told().is_some_and(|told| told.offset < 0);
-        if has_lost_its_place && index > 0 && self.now.since(run.began_at) < PROBE_ANSWERS_WITHIN {
+        let awaits_first_answer = run.origin == Origin::Unseen && matches!(run.stage, Stage::Asked | Stage::Located);
+        if awaits_first_answer || has_lost_its_place && index > 0 && self.now.since(run.began_at) < PROBE_ANSWERS_WITHIN
+        {
             self.run(index).topic = topic;
         } else if is_fetching
             && run.stage == Stage::Served
