@@ -75,7 +75,6 @@ pub struct Reach {
 }
 
 impl Coverage {
-    #[cfg_attr(not(test), allow(dead_code, reason = "for tests and benchmarks"))]
     pub fn new() -> Self {
         Self::on(TimeSource::default())
     }

@@ -126,7 +126,8 @@ impl Connections {
     fn find(&self, at: Time, side: Side, segment: &Segment) -> Option<Key> {
         let route = route(side, segment);
         let fits = |it: &Connection, within: u32| {
-            !it.is_over(at) && !(segment.is_syn && it.reader.is_closed()) && it.stream.fits(side, segment, within)
+            let has_ended = if segment.is_syn { it.reader.is_closed() } else { it.is_over(at) };
+            !has_ended && it.stream.fits(side, segment, within)
         };
         // A real TCP stack sends options. A program that makes up packets may give all the same numbers, and sends none.
         let is_translated = |it: &Connection| {
@@ -160,9 +161,9 @@ impl Connections {
         let replaced = self.on_port(route.0.port()).filter(|(_, it)| it.routes.contains(&route));
         Vec::from_iter(replaced.map(|(key, _)| *key)).into_iter().for_each(|key| self.remove(key, backlog));
         if self.all.len() >= MAX_CONNECTIONS {
-            self.evict(Vec::from_iter(self.all.keys().copied()), at, backlog);
+            self.evict(Vec::from_iter(self.all.keys().copied()), backlog);
         } else if self.on_port(route.0.port()).count() >= MAX_ON_ONE_PORT {
-            self.evict(Vec::from_iter(self.on_port(route.0.port()).map(|(key, _)| *key)), at, backlog);
+            self.evict(Vec::from_iter(self.on_port(route.0.port()).map(|(key, _)| *key)), backlog);
         }
         (self.totals.connections, self.totals.open) = (self.totals.connections + 1, self.totals.open + 1);
         let (key, stream) = ((route.0.port(), self.totals.connections), Stream::default());
@@ -172,13 +173,13 @@ impl Connections {
     }
 
     /// Removes a quarter of `keys`: first those that are closed or were never answered, and then the quietest.
-    fn evict(&mut self, mut keys: Vec<Key>, at: Time, backlog: &mut Backlog) {
+    fn evict(&mut self, mut keys: Vec<Key>, backlog: &mut Backlog) {
         keys.sort_by_cached_key(|key| {
             self.all.get(key).map(|it| (it.has_broker_spoken && !it.reader.is_closed(), it.seen_at))
         });
         for key in &keys[..keys.len() / 4] {
             let spot = BlindSpot::new(Reason::Limit, "a capture has more connections at once than are followed");
-            self.all.get(key).inspect(|it| it.reader.note_if_open(at, Note::Blind(spot), backlog));
+            self.all.get(key).inspect(|it| it.reader.note_if_open(it.seen_at, Note::Blind(spot), backlog));
             self.remove(*key, backlog);
         }
     }

@@ -111,10 +111,12 @@ impl Gaps {
         match &observation {
             Observation::FetchRequested { wanted, .. } => {
                 let (mut has_jumped, mut may_be_anywhere) = (false, false);
-                for row in wanted.iter().filter(|row| !row.data.continues) {
+                let has_stale = !connection.stale.is_empty();
+                for row in wanted.iter().filter(|row| !row.data.continues || has_stale) {
+                    let was_stale = connection.stale.remove(&row.key());
                     let is_start = self.starts.contains(&(source.client_ip, row.partition, row.data.offset));
-                    has_jumped = true;
-                    may_be_anywhere |= connection.stale.remove(&row.key()) || (is_partial && !is_start);
+                    has_jumped |= !row.data.continues;
+                    may_be_anywhere |= !row.data.continues && (was_stale || (is_partial && !is_start));
                     let has_room = connection.fetched.len() + connection.stale.len() < MAX_PARTITIONS;
                     connection.fetched.extend(has_room.then(|| row.key()));
                     name_topic(&self.cluster, &row.topic, &source, sink);

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{HeartbeatRequest, ProduceRequest, ProduceResponse
 use script::{Packet, Script, pcap, pcap_of, pcapng};
 
 use super::*;
+use crate::conversation::Observation;
 use crate::engine::{Engine, Event, Settings};
 use crate::wire::tests::encode;
 
@@ -362,6 +363,23 @@ fn whatever_is_lost_a_healthy_reader_has_no_incident() {
             (unwatched + ranges.matches("unwatched").count(), consumed + ranges.matches("consumed").count());
     }
     assert!(unwatched > 300 && consumed > 300, "{unwatched} {consumed}");
+}
+
+#[test]
+fn a_full_backlog_hands_on_its_oldest_and_drops_nothing() {
+    let mut script = Script::new();
+    let mut connection = script.connect(40_001);
+    (0..110).for_each(|offset| script.commit(&mut connection, &Vec::from_iter((0..1_000).map(|it| (it, offset)))));
+    let (mut capture, mut offsets) = (Capture::new(vec![9092..=9092], Cluster::default()), Vec::new());
+    let take = |offsets: &mut Vec<i64>, found: Found| {
+        if let Found::Input(Input::Observed { observation: Observation::Commit(commit), .. }) = found {
+            offsets.push(commit.attempts[0].data.committed.offset);
+        }
+    };
+    capture.read(&mut &pcap(&script.packets)[..], &mut |_, found| take(&mut offsets, found)).unwrap();
+    assert!((10..30).contains(&offsets.len()), "{offsets:?}");
+    capture.finish(&[], &mut |_, found| take(&mut offsets, found)).unwrap();
+    assert_eq!(offsets, Vec::from_iter(0..110));
 }
 
 #[test]

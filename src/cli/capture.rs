@@ -19,6 +19,7 @@ use super::verdict::{self, HEADING, Threshold};
 use crate::capture::{Capture, Cluster, Totals};
 use crate::client::{self, Client};
 use crate::config::{Config, PortRange};
+use crate::coverage::Coverage;
 use crate::engine::{Settings, Severity};
 use crate::model::{HostPort, Printable, Reason, TimeSource, Topic};
 use crate::output::log;
@@ -75,7 +76,7 @@ pub fn run(Args { file, ports, bootstrap, service, fail_on, allow }: Args) -> Re
     let (first, is_live) = driver::begin(&mut input, &mut capture)?;
     let time = TimeSource::of_packets(first);
     time.set(first, Default::default(), is_live);
-    let mut service = Service::open_on(time, &config, &settings, journal.clone())?;
+    let mut service = Service::open_with(Coverage::on(time), &config, &settings, journal.clone())?;
     journal.into_iter().try_for_each(|journal| service.follow_recoveries(journal))?;
     let remembered = service.history.state_dir.take().map(StateDir::open).transpose()?.flatten();
     let (coverage, views, clock) = (service.coverage.clone(), service.views.clone(), service.clock);

@@ -16,7 +16,7 @@ use crate::config::{self, BrokerTlsConfig, Config, ConfigError, Override};
 use crate::coverage::Coverage;
 use crate::engine::{Recovery, Settings, Severity, State};
 use crate::journal::{self, Journal};
-use crate::model::{BlindSpot, Clock, HostPort, Reason, TimeSource};
+use crate::model::{BlindSpot, Clock, HostPort, Reason};
 use crate::output::api::{Admin, Gate};
 use crate::output::webhook::Webhook;
 use crate::output::{Outputs, Views, metrics};
@@ -114,18 +114,18 @@ pub struct Service {
 
 impl Service {
     pub fn open(config: &Config, settings: &Settings, journal: Option<Journal>) -> Result<Self, Failure> {
-        Self::open_on(TimeSource::default(), config, settings, journal)
+        Self::open_with(Coverage::new(), config, settings, journal)
     }
 
-    pub fn open_on(
-        time: TimeSource,
+    pub fn open_with(
+        coverage: Coverage,
         config: &Config,
         settings: &Settings,
         journal: Option<Journal>,
     ) -> Result<Self, Failure> {
         let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
-        let (clock, coverage, views) = (Clock::start(), Coverage::on(time), Arc::new(Views::default()));
+        let (clock, views) = (Clock::start(), Arc::new(Views::default()));
         let history = Recording::start(config, settings, journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),

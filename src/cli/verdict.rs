@@ -85,7 +85,7 @@ impl Trial {
         for event in fold(views.incidents()) {
             let mut prose = Prose::for_stdout();
             match self.threshold.excuse(&event) {
-                Some(excuse) => _ = prose.paragraph("", &excuse),
+                Some(excuse) => prose.paragraph("", &excuse),
                 None => {
                     findings += 1;
                     prose.finding(&event);

@@ -86,3 +86,24 @@ impl Batch {
         self.records.iter().map(Record::rows).sum()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::tests::{checkpoint, position};
+    use crate::model::{Reason, Time, TimeSource};
+
+    #[test]
+    fn a_full_outlet_drops_the_present_and_holds_up_the_past() {
+        let record = checkpoint("a", 1, [position(0, 100, 1)]);
+        for (time, expected) in [(TimeSource::default(), 1), (TimeSource::of_packets(Time::default()), 2)] {
+            let (outlet, inbox) = channel(Coverage::on(time), BlindSpot::new(Reason::OutputBlocked, ""));
+            let batch = |rows: usize| Batch { records: vec![record.clone(); rows], is_snapshot: false };
+            outlet.send(batch(MAX_WAITING_ROWS));
+            let (last, (is_sending, sent)) = (batch(1), mpsc::channel::<()>());
+            std::thread::spawn(move || drop((outlet.send(last), is_sending)));
+            _ = sent.recv_timeout(if expected == 1 { Duration::MAX } else { Duration::from_millis(200) });
+            assert_eq!(std::iter::from_fn(|| inbox.next(Duration::MAX).ok()).count(), expected);
+        }
+    }
+}

@@ -29,7 +29,9 @@ pub fn printer(format: StdoutFormat, coverage: Coverage) -> (Outlet, impl FnOnce
                 true => fold(settled(records, &inbox).into_values()).iter().try_for_each(print_text),
                 false => records.iter().try_for_each(|record| record.write_line(io::stdout())),
             };
-            if let Err(error) = outcome {
+            // A reader that has seen enough of a file, such as `head`, has missed nothing.
+            let is_wanted = |error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe || !coverage.time.is_past();
+            if let Some(error) = outcome.err().filter(is_wanted) {
                 coverage.report(BlindSpot::new(Reason::OutputBlocked, format!("cannot write to stdout: {error}")));
             }
         }

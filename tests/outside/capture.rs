@@ -11,6 +11,7 @@ mod tcpdump;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use script::{Packet, START, Script, pcap, pcap_of};
 use serde_json::{Value, json};
@@ -22,7 +23,7 @@ use crate::support::offsetwatch::{command, has_fields};
 use crate::support::outcome::{Outcome, Saved};
 use crate::support::process::Process;
 use crate::support::scene::strict;
-use crate::support::{ensure, eventually, free_address};
+use crate::support::{ensure, eventually, free_address, throughout};
 
 fn records(outcome: &Outcome, kind: &str) -> Vec<Value> {
     let records = outcome.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -153,10 +154,10 @@ fn what_cannot_be_read_is_named() {
     capture(&whole, "--ports 9093-9099").expect(0, &["add --ports 9092"]);
 }
 
-/// More checkpoints than an output may have waiting, and more observations than the backlog holds.
+/// `run` gives up on its stdout two seconds after its end.
 #[test]
 fn a_file_waits_for_a_slow_reader_of_stdout() {
-    let (mut script, rounds) = (Script::new(), 110);
+    let (mut script, rounds) = (Script::new(), 3);
     let mut connection = script.connect(40_001);
     for round in 1..=rounds {
         script.commit(&mut connection, &Vec::from_iter((0..1_000).map(|partition| (partition, round))));
@@ -166,10 +167,7 @@ fn a_file_waits_for_a_slow_reader_of_stdout() {
     let (file, mut capture) = (Saved::new(pcap(&script.packets)), command());
     capture.args(["capture", &file.to_string(), "--set", "checkpoint.interval=1s"]);
     let mut capture = capture.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    // Its main thread sleeps only once it waits for stdout.
-    let state =
-        || procfs::process::Process::new(capture.id() as i32).unwrap().stat().map(|it| (it.state, it.utime)).unwrap();
-    eventually(|| ensure(matches!(state(), ('S', 50..)), || "it is still at work".into()));
+    throughout(Duration::from_secs(4), || assert!(capture.try_wait().unwrap().is_none()));
     let lines = BufReader::new(capture.stdout.take().unwrap()).lines().map(Result::unwrap);
     let written: usize = lines.map(|line| line.matches(r#""partition":"#).count()).sum();
     assert!(capture.wait().unwrap().success() && written >= 1_000 * rounds as usize, "{written}");
