@@ -1,4 +1,4 @@
-//! A bounded queue of records to one writer. Whoever sends never waits.
+//! A bounded queue of records to one writer. Whoever sends never waits, unless it tells of the past.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,6 +11,7 @@ use crate::model::BlindSpot;
 
 /// A batch of any size is taken while fewer rows than this wait, so that a large snapshot gets through.
 const MAX_WAITING_ROWS: usize = 100_000;
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(2);
 
 pub struct Batch {
     pub records: Vec<Record>,
@@ -44,7 +45,12 @@ pub fn channel(coverage: Coverage, when_full: BlindSpot) -> (Outlet, Inbox) {
 
 impl Outlet {
     pub(super) fn send(&self, batch: Batch) {
-        if self.shared.rows.load(Relaxed) >= MAX_WAITING_ROWS {
+        let is_full = || self.shared.rows.load(Relaxed) >= MAX_WAITING_ROWS;
+        let has_writer = || Arc::strong_count(&self.shared) > 1;
+        while is_full() && self.coverage.time.is_past() && has_writer() {
+            std::thread::sleep(LOOK_FOR_ROOM_EVERY);
+        }
+        if is_full() {
             self.shared.wants_snapshot.store(true, Relaxed);
             return self.coverage.report(self.when_full.clone());
         }
@@ -78,5 +84,26 @@ impl Inbox {
 impl Batch {
     fn rows(&self) -> usize {
         self.records.iter().map(Record::rows).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::tests::{checkpoint, position};
+    use crate::model::{Reason, Time, TimeSource};
+
+    #[test]
+    fn a_full_outlet_drops_the_present_and_holds_up_the_past() {
+        let record = checkpoint("a", 1, [position(0, 100, 1)]);
+        for (time, expected) in [(TimeSource::default(), 1), (TimeSource::of_packets(Time::default()), 2)] {
+            let (outlet, inbox) = channel(Coverage::on(time), BlindSpot::new(Reason::OutputBlocked, ""));
+            let batch = |rows: usize| Batch { records: vec![record.clone(); rows], is_snapshot: false };
+            outlet.send(batch(MAX_WAITING_ROWS));
+            let (last, (is_sending, sent)) = (batch(1), mpsc::channel::<()>());
+            std::thread::spawn(move || drop((outlet.send(last), is_sending)));
+            _ = sent.recv_timeout(if expected == 1 { Duration::MAX } else { Duration::from_millis(200) });
+            assert_eq!(std::iter::from_fn(|| inbox.next(Duration::MAX).ok()).count(), expected);
+        }
     }
 }

@@ -14,6 +14,7 @@ pub enum Reason {
     UnknownApi,
     UnknownVersion,
     Malformed,
+    PacketLoss,
     Limit,
     QueueFull,
     AddressLeak,
@@ -39,7 +40,7 @@ impl Reason {
         use Reason::*;
         match self {
             Tls | Sasl | UnknownApi | UnknownVersion | Malformed | Limit | QueueFull | AddressLeak | Direct
-            | NoFetches | NotObserving | Panic => true,
+            | NoFetches | NotObserving | Panic | PacketLoss => true,
             NotKafka | ProbeRefused | ProbeFailed | OutputBlocked | StateDir | Journal | Webhook => false,
         }
     }

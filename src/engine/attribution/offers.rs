@@ -224,6 +224,15 @@ impl Attributor {
         }
     }
 
+    /// The client may have started unseen, so its next fetch says nothing about where it did.
+    pub(super) fn doubt_offers(&mut self, client: &ClientKey, out: &mut Out) {
+        for (partition, start) in self.clients.get_mut(client).into_iter().flat_map(|client| &mut client.starts) {
+            for offer in start.offers.extract_if(.., |offer| offer.taken_at.is_none()) {
+                out.doubt_waiting_run(&Key::of(&offer.group, partition));
+            }
+        }
+    }
+
     /// A member keeps what it was told, whatever becomes of the connection.
     pub(super) fn withdraw_offers(&mut self, client: &ClientKey, connection: u64) {
         for start in self.clients.get_mut(client).into_iter().flat_map(|client| client.starts.values_mut()) {
