@@ -133,6 +133,7 @@ impl<'a> Walk<'a> {
             is_unproven: expected.is_none() || was_never_owed,
             count: run.refusal.as_ref().map_or(1, |refusal| refusal.count.into()),
             first_at: run.began_at.min(at),
+            last_at: run.reset_at.filter(|_| went_on_at.is_some()).map_or(at, |reset_at| reset_at.max(at)),
             run: Some(run),
             earlier,
             ..Finding::new(cause, self.severity(cause, start, &damage), self.offset(cause, start), at)

@@ -51,6 +51,9 @@ pub struct Run {
     /// Where it started, and whether it took that offset from the log, as a reset policy does.
     pub from: i64,
     pub is_reset: bool,
+    /// When it did that. An application that is slow to poll resets long after it was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reset_at: Option<Time>,
     /// The ends of the log as it started.
     pub log: (i64, i64),
 
@@ -324,7 +327,7 @@ impl Run {
     /// Takes its times to another clock.
     pub fn retime(&mut self, change: impl Fn(Time) -> Time) {
         let times = [self.commit.as_mut().map(|it| &mut it.at), self.refusal.as_mut().map(|it| &mut it.at)];
-        let ends = [Some(&mut self.began_at), self.end.as_mut().map(|end| &mut end.at)];
+        let ends = [Some(&mut self.began_at), self.reset_at.as_mut(), self.end.as_mut().map(|end| &mut end.at)];
         times.into_iter().chain(ends).flatten().for_each(|time| *time = change(*time));
     }
 

@@ -237,3 +237,14 @@ fn names_in_advised_commands_cannot_run_anything() {
     let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), "--group=-x; rm `ls` '\n");
 }
+
+#[test]
+fn a_loss_is_last_seen_when_its_reader_resets_however_long_after_the_refusal() {
+    let mut world = World::with_log(400..1000);
+    let mut app = world.member("billing", Some(100));
+    world.fetch(&mut app, 100, 0);
+    world.wait(10);
+    let polled_at = world.now.wall();
+    world.reset(&mut app, ListedAs::HighWatermark);
+    assert!(world.incident().first_seen < polled_at && polled_at <= world.incident().last_seen);
+}

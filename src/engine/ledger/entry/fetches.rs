@@ -45,6 +45,7 @@ impl Entry<'_> {
             (run.from, run.sent, run.records_end, run.topic) = (offset, offset, offset, topic);
             // librdkafka may remember the log start, and then does not ask for it.
             run.is_reset = fetch.is_listed || log_start.is_some_and(|start| start.offset == offset);
+            run.reset_at = run.is_reset.then_some(fetch.at);
             run.started_by = started_by(run, fetch);
             run.highest_commit = run.told().map(|told| told.offset).filter(|told| *told == offset).unwrap_or(-1);
             // An empty answer can take seconds to come, and is not needed if both ends have been listed.
