@@ -18,7 +18,7 @@ use tcpdump::Tcpdump;
 
 const RECORDS: u64 = 500_000;
 const RECORD_BYTES: u64 = 1_000;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 20;
 const INSIDE: &str = "OFFSETWATCH_BENCH_IN_NAMESPACE";
 const LEAST_GB_A_SECOND: f64 = 1.0;
 const LEAST_TIMES_TSHARK: f64 = 20.0;
@@ -38,12 +38,13 @@ fn main() -> ExitCode {
     );
     for (packets, link) in [("up to 64 KiB", "mtu 65536"), ("1,500 bytes", "mtu 1500 gso_max_segs 1")] {
         run(&format!("ip link set lo {link}"));
-        let dump = Tcpdump::start("-i lo", &port.to_string());
+        // A buffer for all of it, since tcpdump cannot keep up.
+        let dump = Tcpdump::start("-i lo -B 2000000", &port.to_string());
         run(&format!("kcat -b {} -C -t {topic} -o beginning -e -q -f %o\\n", kafka.bootstrap()));
         let file = dump.finish();
         let gigabytes = std::fs::metadata(file.to_string()).unwrap().len() as f64 / 1e9;
 
-        let mut own = Vec::from_iter((0..ROUNDS).map(|_| {
+        let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
             let (seconds, said) =
                 cpu_seconds(command().args(["capture", &file.to_string(), "--ports", &port.to_string()]));
             assert!(
@@ -52,7 +53,8 @@ fn main() -> ExitCode {
             );
             seconds
         }));
-        own.sort_by(f64::total_cmp);
+        // The kernel counts in hundredths of a second, which is too coarse for one round.
+        let own = rounds.iter().sum::<f64>() / ROUNDS as f64;
         // It prints the offset of each batch, which is what offsetwatch reads of them.
         let arguments = format!(
             "-n -r {file} -d tcp.port=={port},kafka -Y kafka.batch_crc -T fields -e kafka.offset -E occurrence=l"
@@ -60,7 +62,7 @@ fn main() -> ExitCode {
         let (peer, said) = cpu_seconds(Command::new("tshark").args(arguments.split(' ')));
         assert!(said.lines().any(|line| line == (RECORDS - 1).to_string()), "tshark did not decode the last record");
 
-        let (speed, times) = (gigabytes / own[ROUNDS / 2], peer / own[ROUNDS / 2]);
+        let (speed, times) = (gigabytes / own, peer / own);
         let verdict = if speed >= LEAST_GB_A_SECOND && times >= LEAST_TIMES_TSHARK { "met" } else { "MISSED" };
         println!("| {packets} | {gigabytes:.2} | {speed:.2} | {:.3} | {times:.0} | {verdict} |", gigabytes / peer);
         is_met &= verdict == "met";

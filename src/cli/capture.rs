@@ -133,9 +133,16 @@ pub fn run(Args { file, ports, bootstrap, service, fail_on, allow }: Args) -> Re
     if !is_pipe && unwritten() > unwritten_before {
         return Err(Failure::at_run_time("not all that was found could be written; see the blind spots above"));
     }
+    let (mut is_read, mut lacks_names) = (false, false);
+    views.each_position(|it| {
+        (is_read, lacks_names) = (is_read || it.fetched_at.is_some(), lacks_names || it.topic.is_none())
+    });
+    if lacks_names && bootstrap.is_empty() {
+        note(
+            "some topics show only by their ids, and their readers may lack a group; --bootstrap can ask for the names",
+        );
+    }
     let Some(threshold) = fail_on.map(|fail_on| Threshold { fail_on, allow }) else {
-        let mut is_read = false;
-        views.each_position(|position| is_read |= position.fetched_at.is_some());
         (!is_read).then(|| note(&format!("no consumer was seen: {}", why_no_consumer(totals))));
         return Ok(());
     };

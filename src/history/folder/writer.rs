@@ -97,7 +97,10 @@ impl Writer {
         let number = Segment::list(path)?.last().map_or(1, |last| last.number.saturating_add(1));
         let mut draft = Draft::create(path.join(NEXT_DRAFT), &self.room)?;
         draft.write(snapshot)?;
-        let mut file = draft.publish(&Segment::new(path, number, self.coverage.time.wall(), Grain::Full))?;
+        // A capture's time may have run far ahead of this thread.
+        let time = &self.coverage.time;
+        let started = snapshot.first().filter(|_| time.is_past()).map_or_else(|| time.wall(), Record::at);
+        let mut file = draft.publish(&Segment::new(path, number, started, Grain::Full))?;
         let bytes = file.stream_position().map_err(Error::io("write to", path))?;
         Ok(Newest {
             out: Counted { room: self.room.clone(), file },

@@ -182,18 +182,20 @@ fn a_capture_says_what_the_proxy_does_and_nothing_false_when_it_is_spoiled() {
         }
         assert_replays(&kafka, &folder);
 
-        // From the first fetch of the overtaken group on, its topic shows only by its id.
         let bytes = std::fs::read(file.to_string()).unwrap();
         let (packets, join) =
             (packets(&bytes), |packets: &[Packet]| Saved::new([&bytes[..PCAP_HEADER_LEN], &packets.concat()].concat()));
-        let is_java_fetch =
-            |packet: &Packet| packet.get(86..88) == Some(&[0, 1]) && packet.get(94..105) == Some(b"\0\x09overtaken");
-        let late = join(&packets[packets.iter().position(is_java_fetch).unwrap()..]);
+        // From this group's last commit on, its topic shows only by its id.
+        let is_commit =
+            |packet: &Packet| packet.get(86..88) == Some(&[0, 8]) && packet.get(94..107) == Some(b"\0\x0bhealthy-848");
+        let late = join(&packets[packets.iter().rposition(is_commit).unwrap()..]);
         let topic = |outcome: Outcome| {
-            let own = records(&outcome, "incident").into_iter().find(|it| it["client_id"] == "overtaken");
-            own.unwrap()["topic"].take()
+            let checkpoints = records(&outcome, "checkpoint");
+            let mut positions = checkpoints.iter().flat_map(|it| it["positions"].as_array().unwrap());
+            positions.rfind(|it| it["group"] == "healthy-848").unwrap()["topic"].clone()
         };
-        assert_eq!(topic(capture(&late, &format!("--bootstrap {}", kafka.bootstrap()))), "overtaken");
+        assert_eq!(topic(capture(&late, "").expect(0, &["--bootstrap can ask"])), Value::Null);
+        assert_eq!(topic(capture(&late, &format!("--bootstrap {}", kafka.bootstrap()))), "healthy-848");
 
         let seeds = std::env::var("CAPTURE_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
         let found = (0..seeds).map(|seed| {

@@ -20,11 +20,11 @@ pub struct Tcpdump {
 }
 
 impl Tcpdump {
-    /// `ports` are as in `9092 or 9093`.
-    pub fn start(interface: &str, ports: &str) -> Self {
+    /// `options` name the interface, and `ports` are as in `9092 or 9093`.
+    pub fn start(options: &str, ports: &str) -> Self {
         let (file, marker) = (Saved::new(""), UdpSocket::bind("127.0.0.1:0").unwrap());
         let filter = format!("udp port {} or tcp port ( {ports} )", marker.local_addr().unwrap().port());
-        let arguments = format!("-Z root -U -B 262144 {interface} -w {file} {filter}");
+        let arguments = format!("-Z root -U -B 65536 {options} -w {file} {filter}");
         let process = Process::start(Command::new("tcpdump").args(arguments.split(' ')));
         process.await_log("listening on");
         Self { process, file, marker }
