@@ -1,7 +1,7 @@
 """Measures the CPU and memory behind the manifests' requests and limits, on real Kafka.
 
 usage, as root: unshare --net python3 deploy/measure.py BINARY
-docs/deployment.md has the method.
+docs/performance.md has the method.
 """
 
 import http.client

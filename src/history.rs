@@ -7,7 +7,7 @@
 //!                    └ recent commits ────────── the API ────┘
 //! ```
 //!
-//! All of them carry [`Record`]s. `docs/history.md` describes the format and the folder.
+//! All of them carry [`Record`]s. `docs/reference.md` describes the format and the folder.
 
 mod event;
 pub mod folder;

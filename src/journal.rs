@@ -1,4 +1,4 @@
-//! The Kafka topic through which sidecars tell a hub what they see. `docs/fleet.md` describes its records.
+//! The Kafka topic through which sidecars tell a hub what they see. `docs/reference.md` describes its records.
 //!
 //! ```text
 //! recorder ─ outlet ─ publisher ─ backlog ─ the topic ─ follower ─ hub

@@ -1,7 +1,7 @@
 //! offsetwatch is a Kafka proxy that tells you when a consumer loses or replays records.
 //!
 //! Its interfaces are the command line, the HTTP routes and the metrics. As a library it offers only
-//! [`main`]. `docs/architecture.md` shows how the modules fit together.
+//! [`main`]. `docs/contributing.md` shows how the modules fit together.
 
 // Without `main`, a fuzz build leaves out the code that no target reaches.
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]

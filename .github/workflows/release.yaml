@@ -1,5 +1,5 @@
 # On a tag such as v1.2.3, publishes the image, the chart, and static binaries for x86-64 and Arm.
-# docs/installing.md says what the repository needs for it.
+# docs/contributing.md says what the repository needs for it.
 name: release
 
 on:

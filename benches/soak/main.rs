@@ -1,5 +1,5 @@
 //! Seeded faults on real Kafka, judged by what the clients say that they got.
-//! `scripts/soak` runs it; `docs/reliability.md` has what must hold, and the figures. Linux only.
+//! `scripts/soak` runs it; `docs/performance.md` has what must hold, and the figures. Linux only.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod fleet;

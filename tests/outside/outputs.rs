@@ -95,7 +95,7 @@ fn promtool_finds_nothing_wrong_and_every_metric_is_documented() {
     let verdict = promtool.wait_with_output().unwrap();
     assert!(verdict.status.success(), "{}\n{metrics}", String::from_utf8_lossy(&verdict.stderr));
 
-    let docs = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/outputs.md")).unwrap();
+    let docs = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md")).unwrap();
     let families = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE offsetwatch_")?.split(' ').next());
     assert_eq!(families.filter(|name| !docs.contains(&format!("`{name}`"))).collect::<Vec<_>>(), [] as [&str; 0]);
 }

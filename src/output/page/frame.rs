@@ -40,7 +40,7 @@ pub fn around(scene: &Scene, View { title, body }: View) -> Markup {
                         (sight.ended(&admin.coverage))
                     }
                     nav aria-label="Data" {
-                        a href="?doc=page" { "docs" }
+                        a href="?doc=getting-started#the-page" { "docs" }
                         @for name in ["incidents", "positions", "coverage"] { a href={ "api/v1/" (name) } { (name) } }
                         a href="metrics" { "metrics" }
                         span { "v" (env!("CARGO_PKG_VERSION")) }
