@@ -2,11 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use strum::VariantArray;
-
-use crate::engine::Kind;
-use crate::model::Reason;
-
 /// From the inside out. A module may import only those of earlier lines.
 const LAYERS: [&[&str]; 13] = [
     &["model"],
@@ -73,17 +68,6 @@ fn imports_run_one_way_inside_the_engine() {
             let is_inner = layer(other).is_some_and(|layer| layer < own_layer);
             assert!(other == own || is_inner, "{} imports `{other}`", file.display());
         }
-    }
-}
-
-#[test]
-fn the_docs_explain_every_kind_and_every_blind_spot() {
-    for kind in Kind::VARIANTS.iter().map(<&str>::from) {
-        assert!(include_str!("../docs/incidents.md").contains(&format!("### `{kind}`")), "{kind}");
-    }
-    let (_, blind_spots) = include_str!("../docs/outputs.md").split_once("## Blind spots").unwrap();
-    for reason in Reason::VARIANTS.iter().map(|reason| reason.label()) {
-        assert!(blind_spots.contains(&format!("`{reason}`")), "{reason}");
     }
 }
 

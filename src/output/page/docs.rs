@@ -10,22 +10,17 @@ macro_rules! pages {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: [(&str, &str); 15] = pages![
+const PAGES: [(&str, &str); 10] = pages![
+    "getting-started",
+    "alerts",
     "incidents",
     "recovery",
-    "audit",
-    "page",
-    "commands",
-    "history",
-    "outputs",
-    "alerts",
-    "fleet",
     "deployment",
+    "fleet",
     "kubernetes",
-    "transparent",
     "security",
-    "reliability",
-    "clients"
+    "reference",
+    "performance"
 ];
 
 pub fn view(name: &str) -> Result<View, String> {
@@ -100,28 +95,4 @@ fn anchor(heading: &[Event]) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use strum::VariantArray;
-
-    use super::*;
-    use crate::engine::Kind;
-
-    #[test]
-    fn every_runbook_is_a_link_to_a_heading() {
-        let page = view("incidents").unwrap().body.into_string();
-        for kind in Kind::VARIANTS {
-            let (name, link) = (<&str>::from(kind), linked(&format!("See {}.", kind.runbook())).into_string());
-            assert_eq!(link, format!("See <a href=\"?doc=incidents#{name}\">docs/incidents.md#{name}</a>."));
-            assert!(page.contains(&format!("id=\"{name}\"")), "{name}");
-        }
-    }
-
-    #[test]
-    fn only_what_is_built_in_becomes_a_link() {
-        let page =
-            render("page", "# The page's `x`\n[a](#b) [c](fleet.md#d) [e](../src/f.rs) ![g](h.png) <i>").into_string();
-        let links = "<a href=\"?doc=page#b\">a</a> <a href=\"?doc=fleet#d\">c</a> e g &lt;i&gt;";
-        assert_eq!(page, format!("<h1 id=\"the-pages-x\">The page's <code>x</code></h1>\n<p>{links}</p>\n"));
-        assert_eq!(linked("docs/x.md <b>").into_string(), "docs/x.md &lt;b&gt;");
-    }
-}
+mod tests;
