@@ -1,5 +1,5 @@
 //! How fast `capture` reads what tcpdump took from real Kafka, beside tshark.
-//! `scripts/bench capture` runs it; `docs/capture.md` has the figures. It needs root, for a network namespace.
+//! `scripts/bench capture` runs it; `docs/performance.md` has the figures. It needs root, for a network namespace.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[allow(dead_code, reason = "the tests use the rest")]
