@@ -1,4 +1,5 @@
 # Written by scripts/generate-deploy from config/offsetwatch.toml.
+admin.gauges: a value
 admin.hosts: a value
 admin.listen: a value
 admin.token_file: a value
