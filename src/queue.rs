@@ -150,7 +150,7 @@ mod tests {
     use crate::model::Row;
 
     fn fetch(sender: &Sender, continues: bool, partitions: usize, gap: &mut Gap) {
-        let source = Source { connection: 1, client_ip: [127, 0, 0, 1].into(), path: "p".into(), broker: "b".into() };
+        let source = Source::new(1, [127, 0, 0, 1].into(), "p".into(), "b".into());
         let wanted = vec![Row::<()>::default().with(Wanted { offset: 0, continues }); partitions];
         let observation = Observation::FetchRequested { read_committed: false, wanted };
         sender.observe(Time::default(), &Arc::new(source), &None, observation, gap);

@@ -33,7 +33,7 @@ struct Heard<'a>(&'a Arc<Source>, Vec<Input>);
 
 impl Reader {
     pub fn new(connection: u64, group: &str, partitions: Range<i32>) -> Self {
-        let source = Source { connection, client_ip: [10, 0, 0, 1].into(), path: "p".into(), broker: "b:1".into() };
+        let source = Source::new(connection, [10, 0, 0, 1].into(), "p".into(), "b:1".into());
         Self { conversation: Conversation::default(), source: Arc::new(source), group: group.into(), partitions }
     }
 

@@ -82,7 +82,7 @@ struct Notes<'a>(Time, &'a mut Vec<(Time, Note)>);
 impl Reader {
     pub fn new(connection: u64, client_ip: IpAddr, broker: SocketAddr) -> Self {
         let broker: Name = HostPort::from(broker).to_string().into();
-        Self { source: Arc::new(Source { connection, client_ip, path: broker.clone(), broker }), state: State::New }
+        Self { source: Arc::new(Source::new(connection, client_ip, broker.clone(), broker)), state: State::New }
     }
 
     pub fn rename_broker(&mut self, broker: SocketAddr) {

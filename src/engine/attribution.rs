@@ -38,6 +38,14 @@ pub struct Source {
     pub path: Name,
     /// `host:port`, as the proxy dialled it.
     pub broker: Name,
+    /// What a command gives to reach the same cluster. Under TLS that is a name, also where an IP address was dialled.
+    pub bootstrap: Name,
+}
+
+impl Source {
+    pub fn new(connection: u64, client_ip: IpAddr, path: Name, broker: Name) -> Self {
+        Self { connection, client_ip, path, bootstrap: broker.clone(), broker }
+    }
 }
 
 #[derive(Default)]
@@ -80,6 +88,7 @@ struct Client {
 struct Connection {
     client: ClientKey,
     broker: Name,
+    bootstrap: Name,
     library: Library,
     streams: BTreeMap<Partition, Stream>,
     /// The groups that it has spoken for, and the runs that it has committed for as a tool.
@@ -229,7 +238,8 @@ impl Attributor {
             let (client, broker) = ((source.client_ip, client_id), source.broker.clone());
             self.clients.entry(client.clone()).or_default().connections.push(source.connection);
             let (library, streams, groups, tool_runs, gap, closed) = Default::default();
-            Connection { client, broker, library, streams, groups, tool_runs, gap, closed }
+            let bootstrap = source.bootstrap.clone();
+            Connection { client, broker, bootstrap, library, streams, groups, tool_runs, gap, closed }
         });
         source.connection
     }
@@ -293,10 +303,10 @@ impl Attributor {
     }
 
     fn who(&self, connection: u64, member: MemberId) -> Who {
-        let Some(Connection { client, broker, library, .. }) = self.connections.get(&connection) else {
+        let Some(Connection { client, bootstrap, library, .. }) = self.connections.get(&connection) else {
             return Who { member, ..Who::default() };
         };
-        Who { client_id: client.1.clone(), library: *library, member, broker: Some(broker.clone()) }
+        Who { client_id: client.1.clone(), library: *library, member, broker: Some(bootstrap.clone()) }
     }
 }
 

@@ -113,7 +113,7 @@ impl World {
     fn connect(&mut self, path: &str, broker: &str) -> Arc<Source> {
         self.next_connection += 1;
         let (connection, client_ip) = (self.next_connection, [10, 0, 0, 1].into());
-        Arc::new(Source { connection, client_ip, path: path.into(), broker: broker.into() })
+        Arc::new(Source::new(connection, client_ip, path.into(), broker.into()))
     }
 
     fn app(&mut self, group: &str) -> App {

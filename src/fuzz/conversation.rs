@@ -22,7 +22,7 @@ pub fn conversation(input: &[u8]) {
     let heard = listen(&turns, cuts);
     assert_eq!(heard, listen(&turns, Cuts::NONE));
 
-    let source = Source { connection: 1, client_ip: [127, 0, 0, 1].into(), path: "path".into(), broker: "b:1".into() };
+    let source = Source::new(1, [127, 0, 0, 1].into(), "path".into(), "b:1".into());
     let (source, mut engine) = (Arc::new(source), Engine::new(Settings::default()));
     for (at, client_id, observation) in heard.observations {
         engine.step(at, Input::Observed { source: source.clone(), client_id, observation });

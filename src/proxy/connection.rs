@@ -65,7 +65,8 @@ impl Shared {
 
         let address: Name = broker.address.to_string().into();
         let connection = self.next_connection.fetch_add(1, Relaxed);
-        let source = Source { connection, client_ip: peer.ip().to_canonical(), path, broker: address.clone() };
+        let (client_ip, bootstrap) = (peer.ip().to_canonical(), broker.bootstrap.to_string().into());
+        let source = Source { connection, client_ip, path, broker: address.clone(), bootstrap };
         let rewriter =
             gateway.map(|gateway| gateway.rewriter(self.dialled_host(&client, local), self.coverage.clone()));
         let refused = Notify::new();

@@ -41,6 +41,8 @@ pub struct Target {
 pub struct Dialled {
     pub stream: Stream,
     pub address: HostPort,
+    /// The same, but under TLS by the name that its certificate was checked against.
+    pub bootstrap: HostPort,
     _outgoing: Option<Outgoing>,
 }
 
@@ -102,6 +104,7 @@ impl Dialler {
 
     async fn open(&self, Target { address, tls_name }: Target) -> io::Result<Dialled> {
         let (tcp, _outgoing) = self.connect(&address).await?;
+        let bootstrap = HostPort { host: tls_name.clone().unwrap_or(address.host.clone()), port: address.port };
         let stream = match self.tls.as_ref().zip(tls_name) {
             None => Either::Left(tcp),
             Some((connector, name)) => {
@@ -110,7 +113,7 @@ impl Dialler {
                 Either::Right(Box::new(TlsStream::from(secured)))
             }
         };
-        Ok(Dialled { stream, address, _outgoing })
+        Ok(Dialled { stream, address, bootstrap, _outgoing })
     }
 }
 

@@ -197,7 +197,7 @@ mod tests {
 
     /// A connection that has asked for Metadata, and the reply.
     fn asking(shared: &Shared, connection: u64) -> (Taps<'_>, Vec<u8>) {
-        let source = Source { connection, client_ip: [127, 0, 0, 1].into(), path: "p".into(), broker: "b".into() };
+        let source = Source::new(connection, [127, 0, 0, 1].into(), "p".into(), "b".into());
         let book = Arc::new(AddressBook::new(7000..=7000, Vec::new()));
         let mut taps = Taps::new(shared, source, Some(Rewriter::new(book, "own".into(), shared.coverage.clone())));
         taps.sent(Sender::Client, &encode::request(3, 12, 1, "app", &MetadataRequest::default()));

@@ -66,7 +66,7 @@ impl World {
     pub fn connect(&mut self, host: u8, broker: i32) -> Arc<Source> {
         self.connections += 1;
         let (client_ip, broker) = ([10, 0, 0, host].into(), format!("kafka-{}:9092", broker % 3).into());
-        Arc::new(Source { connection: self.connections, client_ip, path: "path".into(), broker })
+        Arc::new(Source::new(self.connections, client_ip, "path".into(), broker))
     }
 
     pub fn give(&mut self, pod: u8, input: Input) {

@@ -91,7 +91,9 @@ mod matrix {
             for client in
                 ["java", "librdkafka"].map(|library| with_sasl(library, "PLAIN") + " metadata.recovery.strategy=none")
             {
-                assert_exact_damage(&kafka, &proxy, "bootstrap.test:9093", &client, "latest");
+                let (loss, _reader) = assert_exact_damage(&kafka, &proxy, "bootstrap.test:9093", &client, "latest");
+                let advice = loss["advice"].as_str().unwrap();
+                assert!(advice.contains(".test:9093") && !HOSTS.iter().any(|ip| advice.contains(ip)), "{advice}");
                 readers.add(&client, "bootstrap.test:9093", unique("group"));
             }
             readers.assert_carrying_on(&kafka, &[&proxy]);
