@@ -307,6 +307,17 @@ mod matrix {
         consumer(client, BROKERS[0], topic, &format!("group={group} client={group} commit=auto"))
     }
 
+    /// A count would not tell, since a client may open a connection at any time, as franz-go does for metadata.
+    fn assert_own_connections_are_direct(proxy: &Offsetwatch) {
+        let ports = |filter: &str, column: usize| {
+            let listed = run(&format!("ss --tcp --numeric --processes --no-header {filter}"));
+            let own = listed.lines().filter(|line| line.contains(&format!("pid={},", proxy.process.pid())));
+            Vec::from_iter(own.map(|line| port_of(line.split_whitespace().nth(column).unwrap())))
+        };
+        let (dialled_from, accepted_from) = (ports(&format!("dst {}", BROKERS[0]), 3), ports("sport 19092", 4));
+        assert!(!dialled_from.is_empty() && dialled_from.iter().all(|port| !accepted_from.contains(port)));
+    }
+
     fn await_commits(kafka: &Kafka, readers: &Readers, offset: i64) {
         for (group, _) in &readers.all {
             eventually(|| ensure(kafka.committed(group, &readers.topic, 0) == Some(offset), || group.clone()));
@@ -343,7 +354,7 @@ mod matrix {
             for group in &groups {
                 proxy.await_ranges(group, &topic, &[(0, 20, "consumed"), (20, 60, "unwatched")]);
             }
-            assert_eq!(proxy.metric("connections_total", &[]), Some(0.0));
+            assert_own_connections_are_direct(&proxy);
             // Those that do pass the proxy meanwhile are watched as ever.
             let losses = CLIENTS
                 .map(|client| json!({"id": assert_exact_damage(&kafka, &proxy, BROKERS[0], client, "latest").0["id"]}));

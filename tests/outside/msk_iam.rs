@@ -52,13 +52,19 @@ struct Aws {
     requests: Arc<Mutex<Vec<String>>>,
     /// In seconds.
     lifetime: Arc<AtomicI64>,
+    /// It has no profiles.
+    home: tempfile::TempDir,
 }
 
 impl Aws {
     fn start(lifetime: i64) -> Self {
         let address = free_address();
-        let aws =
-            Self { url: format!("http://{address}"), requests: Arc::default(), lifetime: Arc::new(lifetime.into()) };
+        let aws = Self {
+            url: format!("http://{address}"),
+            requests: Arc::default(),
+            lifetime: Arc::new(lifetime.into()),
+            home: tempfile::tempdir().unwrap(),
+        };
         let (requests, lifetime) = (aws.requests.clone(), aws.lifetime.clone());
         serve(&address, move |stream| {
             let (mut client, mut request) = (BufReader::new(stream), String::new());
@@ -77,11 +83,10 @@ impl Aws {
     }
 
     fn surround(&self, mut command: Command, variables: &[(&str, &str)]) -> Command {
-        command.env_clear().envs([
-            ("HOME", "/no/such"),
-            ("AWS_REGION", AWS_REGION),
-            ("AWS_ENDPOINT_URL_STS", &self.url),
-        ]);
+        command
+            .env_clear()
+            .env("HOME", self.home.path())
+            .envs([("AWS_REGION", AWS_REGION), ("AWS_ENDPOINT_URL_STS", &self.url)]);
         command.env("PATH", std::env::var_os("PATH").unwrap()).envs(variables.iter().copied());
         command
     }

@@ -43,10 +43,12 @@ fn retries_an_expired_lock_and_a_restart_page_nobody() {
     // The second member takes over the record on which the first has sat for too long.
     let mut slow = member_of(&scene, "lock=1000 hang=100");
     slow.await_line("hanging 100");
-    let mut other = member_of(&scene, "");
-    other.await_record(0, 100);
+    // It holds the record meanwhile, since Kafka does not refuse an acknowledgement that lies below the start offset.
+    let mut other = member_of(&scene, "lock=60000 hang=100");
+    other.await_line("hanging 100");
     slow.ask("go-on");
     scene.await_incident(json!({"kind": "commit_failed", "severity": "info", "error": "INVALID_RECORD_STATE"}));
+    other.ask("go-on");
     scene.await_position(json!({"committed_offset": 101, "ranges": ranges(&[(0, 101, "consumed")])}));
     scene.proxy.assert_stays_quiet();
     Outcome::of(&format!("audit --group {} --url {}", scene.group, scene.proxy.admin)).expect(0, &[]);
