@@ -7,7 +7,7 @@
 //! ```
 //!
 //! The [`ledger`] holds facts, [`detect`] says what they add up to, and [`incidents`] gives its findings an id, a
-//! life and words. Every loss is decided in `detect/damage.rs`.
+//! life and words. What a reader has lost is decided in `detect/damage.rs`.
 
 mod attribution;
 mod cluster;

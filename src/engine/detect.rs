@@ -1,8 +1,9 @@
 //! Says what is wrong with an account. It is a function of the ledger's facts and the time, and keeps nothing.
 //!
-//! [`walk`] posts the facts to the [`books`] in order, and [`damage`] decides every loss as a run starts. [`stored`]
-//! and [`commits`] note what would send the next reader astray, and [`proof`] says whether all readers were watched.
-//! [`restart`] is for readers that keep their own offsets, and [`shares`] for share groups. [`conditions`] has what is only stuck or at risk, and when to look again.
+//! [`walk`] posts the facts to the [`books`] in order, and [`damage`] decides what is lost as a run starts. [`stored`]
+//! and [`commits`] find what is lost or at risk before the next reader comes, and [`proof`] says whether all readers
+//! were watched. [`restart`] is for readers that keep their own offsets, and [`shares`] for share groups.
+//! [`conditions`] has what is only stuck or at risk, and when to look again.
 
 mod books;
 mod commits;

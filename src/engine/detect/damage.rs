@@ -1,4 +1,4 @@
-//! Where every loss is decided.
+//! Where a reader's loss is decided.
 //!
 //! A reader has damage if it starts anywhere but where the group's reading had ended. So there are four steps:
 //!
@@ -91,7 +91,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The one function that finds damage.
+    /// Records what this run's start has cost.
     pub(super) fn start(&mut self, run: &'a Run, expected: Option<i64>) {
         let start = self.start_of(run, expected);
         let Start { went_on_at, log_start, log_end, .. } = start;

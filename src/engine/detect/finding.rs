@@ -84,7 +84,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Its kind, and its name in an incident.
+    /// Its kind, and its name in an incident. The test of the docs reads these arms as text.
     pub fn names(self) -> (Kind, &'static str) {
         use Kind::*;
         match self {
