@@ -12,6 +12,8 @@ use crate::model::Time;
 
 /// Offsets that fall this close together have one cause.
 pub const AT_ONCE: Duration = Duration::from_secs(120);
+/// Each member that joins or leaves between two heartbeats of another puts that one an epoch behind.
+const MAX_EPOCHS_BEHIND: i32 = 4;
 
 /// How the coordinator's word came.
 #[derive(Clone, Copy)]
@@ -241,10 +243,11 @@ impl<'a> Walk<'a> {
                     && told.coordinator != 0
                     && (told.has_epoch || self.last_report.is_none())
         });
-        let has_forgotten = word
-            .run
-            .zip(self.holder)
-            .is_some_and(|(run, earlier)| (2..earlier.generations.1).contains(&run.generations.0));
+        // Under KIP-848, which tells no size, members reach an epoch one by one. To be a little behind proves nothing.
+        let has_forgotten = word.run.zip(self.holder).is_some_and(|(run, earlier)| {
+            let may_trail_by = if run.group_size == 0 { MAX_EPOCHS_BEHIND } else { 0 };
+            (2..earlier.generations.1.saturating_sub(may_trail_by)).contains(&run.generations.0)
+        });
         // A lost offset goes back to one that the group once had.
         let was_stored = self
             .scope

@@ -88,3 +88,22 @@ fn of_remembered_positions_only_those_in_the_latest_topic_of_a_name_count() {
         assert_eq!((world.kinds(), world.position().group), (vec![], Some("group-2".into())));
     }
 }
+
+#[test]
+fn a_lower_member_epoch_shows_a_lost_group_only_if_it_is_far_behind() {
+    for (later_epoch, is_lost) in [(19, false), (3, true)] {
+        let mut world = World::with_log(0..1000);
+        for (epoch, from, to) in [(20, 500, 600), (later_epoch, 500, 550)] {
+            let mut app = world.app("billing");
+            let (group, member, assigned) = (app.group.clone(), app.member(), Some(vec![app.row(())]));
+            let membership = Membership { group, member, assigned, generation: Some(epoch), ..Membership::default() };
+            world.observe(&app.coordinator, Observation::Membership(membership));
+            world.tell_offset(&app, Some(from));
+            world.fetch(&mut app, from, to);
+            world.commit(&app, to);
+            world.leave(&app);
+        }
+        world.wait(5);
+        assert_eq!(world.kinds().contains(&(Kind::OffsetLost, Severity::Critical)), is_lost, "{:?}", world.kinds());
+    }
+}
