@@ -49,6 +49,10 @@ impl Cluster {
         let (now, id) = (context.now, self.position_key(key));
         let Some(scope) = self.scope(key, context) else { return };
         let (account, mut verdict) = (scope.account, detect::judge(scope));
+        if self.settings.is_hub && key.reader.group().is_none() {
+            // The sidecar reports a refusal, and that report becomes the group's once a commit names one.
+            verdict.findings.retain(|found| found.run.is_none_or(|run| run.refusal.is_none()));
+        }
         let surroundings = Surroundings {
             scope,
             cluster_id: self.id.as_ref(),

@@ -127,11 +127,12 @@ fn a_seek_back_just_before_the_proxy_is_killed_is_no_lost_offset() {
 }
 
 for_clients!(a_reader_that_restores_into_a_loss_before_its_group_is_known_pages_once:
-    with_its_commit_at_the_checkpoint = 600,
-    with_its_commit_behind = 500,
+    with_its_commit_at_the_checkpoint = (600, false),
+    with_its_commit_behind = (500, false),
+    after_the_hub_has_had_its_say = (600, true),
 );
 /// As Flink does: it assigns itself the partition, seeks to its checkpoint, and names its group only in commits.
-fn a_reader_that_restores_into_a_loss_before_its_group_is_known_pages_once(committed: i64) {
+fn a_reader_that_restores_into_a_loss_before_its_group_is_known_pages_once((committed, commits_late): (i64, bool)) {
     let app = App::new(1, 600);
     let (journal, hub) = app.fleet();
     let mut pod_a = journal.sidecar("a", "");
@@ -149,6 +150,10 @@ fn a_reader_that_restores_into_a_loss_before_its_group_is_known_pages_once(commi
     second.await_record(0, 999);
     assert_eq!(second.records(0), Vec::from_iter(800..1000));
     pod_b.await_incident(json!({"kind": "offset_out_of_range", "group": null}));
+    if commits_late {
+        hub.await_incident(app.own(json!({"kind": "offset_out_of_range"})));
+        hub.await_position(json!({"group": null, "topic": app.topic, "delivered_offset": 1000}));
+    }
     second.ask("commit 0 1000");
     second.close();
     pod_b.stop();
