@@ -44,7 +44,7 @@ fn retries_an_expired_lock_and_a_restart_page_nobody() {
     let mut slow = member_of(&scene, "lock=1000 hang=100");
     slow.await_line("hanging 100");
     // It holds the record meanwhile, since Kafka does not refuse an acknowledgement that lies below the start offset.
-    let mut other = member_of(&scene, "lock=60000 hang=100");
+    let mut other = member_of(&scene, "lock=20000 hang=100");
     other.await_line("hanging 100");
     slow.ask("go-on");
     scene.await_incident(json!({"kind": "commit_failed", "severity": "info", "error": "INVALID_RECORD_STATE"}));
@@ -87,11 +87,12 @@ fn records_that_were_rejected_or_used_up_their_attempts_are_replayed() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn a_record_on_which_the_last_attempt_hangs_is_dropped() {
     let scene = Scene::on(KAFKA.topic(1, 1), "");
-    let mut members = [0, 1].map(|_| member_of(&scene, "attempts=2 lock=1000 hang=0"));
-    members.iter_mut().for_each(|member| member.await_line("hanging 0"));
+    // The second attempt may go to either, since a member that hangs can still have a fetch under way.
+    let members = [0, 1].map(|_| member_of(&scene, "attempts=2 lock=1000 hang=0"));
     scene.await_incident(
         json!({"cause": "delivery_limit", "severity": "warning", "damage": damage(&[("skipped", 0..1)])}),
     );
+    assert_eq!(missing(&members.each_ref(), 1), [0]);
 }
 
 #[test]
