@@ -32,9 +32,7 @@ impl Cluster {
 
     /// From a sidecar or an earlier process, which has raised the incidents itself.
     pub(super) fn merge_shares(&mut self, key: &Key, position: &Position, now: Time) {
-        let is_current =
-            position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id));
-        if !position.share_group || !is_current {
+        if !position.share_group || !self.is_in_current_topic(key, position) {
             return;
         }
         self.ledger.enter(key, &Who { broker: position.broker.clone(), ..Who::default() }, now, |entry| {

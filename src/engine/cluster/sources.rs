@@ -165,8 +165,7 @@ impl Cluster {
         let Some(key) = self.key_of(&position, first_at, context).filter(|_| position.has_facts()) else { return };
         self.merge_shares(&key, &position, context.now);
         self.drop_stand_in(&key, sidecar, &position, context);
-        let is_current =
-            position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id));
+        let is_current = self.is_in_current_topic(&key, &position);
         for mut run in position.runs.iter().cloned() {
             (run.sidecar, run.client_id) = (Some(sidecar.clone()), position.client_id.clone());
             let who = Who { member: run.member, broker: position.broker.clone(), ..Who::default() };
@@ -207,6 +206,10 @@ impl Cluster {
         });
     }
 
+    pub(super) fn is_in_current_topic(&self, key: &Key, position: &Position) -> bool {
+        position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id))
+    }
+
     /// Until its first commit, a reader may have been published under its client id.
     fn drop_stand_in(&mut self, key: &Key, sidecar: &Arc<Sidecar>, position: &Position, context: &mut Context) {
         let client = Key { reader: Reader::client(position.client_id.clone(), 0), partition: key.partition.clone() };
@@ -226,7 +229,7 @@ impl Cluster {
         let Some(key) = self.key_of(&position, at, context) else { return };
         let topic = self.ledger.topics.current(&key.partition.0.topic);
         // Positions in a topic that has since been created anew are worth nothing.
-        if position.topic_id.is_some_and(|id| topic.id != Some(id)) {
+        if !self.is_in_current_topic(&key, &position) {
             return;
         }
         self.merge_shares(&key, &position, context.now);
