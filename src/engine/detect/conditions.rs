@@ -81,8 +81,7 @@ fn commit_failed<'a>(scope: Scope<'a>, failure: &Failure, verdict: &mut Verdict)
         Some(ConcurrentTransactions | IllegalGeneration | RebalanceInProgress | StaleMemberEpoch) => Severity::Info,
         Some(UnknownMemberId) if failure.is_by_member => Severity::Info,
         // A share group is given the records again.
-        Some(InvalidRecordState | ShareSessionNotFound | InvalidShareSessionEpoch) => Severity::Info,
-        Some(NotLeaderOrFollower | FencedLeaderEpoch) => Severity::Info,
+        Some(error) if error == InvalidRecordState || failure.is_session_lost() => Severity::Info,
         Some(_) => Severity::Warning,
     };
     let mut found = ongoing(Cause::CommitRefused, severity, Some(failure.offset), failure.since);

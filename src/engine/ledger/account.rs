@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::ranges::{Ranges, Status};
@@ -153,7 +154,17 @@ pub struct Failure {
     /// `None` when no reply came.
     pub error: Option<ErrorCode>,
     pub is_by_member: bool,
+    /// A share group's, which goes to the partition's leader.
+    pub is_acknowledgement: bool,
     pub client_id: Option<Name>,
+}
+
+impl Failure {
+    /// A broker that has ceased to lead forgets its share partitions, and then even says that it knows no such topic.
+    pub fn is_session_lost(&self) -> bool {
+        let error = self.error.and_then(ErrorCode::error).filter(|_| self.is_acknowledgement);
+        error.is_some_and(|error| error.is_retriable() || error == ResponseError::FencedStateEpoch)
+    }
 }
 
 /// A reader keeps going back to one offset.

@@ -22,6 +22,20 @@ fn the_error_decides_between_info_and_warning() {
 }
 
 #[test]
+fn an_acknowledgement_that_meets_a_change_of_leader_is_a_note() {
+    use crate::conversation::{ShareExchange, Shared};
+    let passing = [3, 5, 6, 74, 100, 122, 123, 124].map(|code| (code, Severity::Info, "session_lost"));
+    for (code, severity, cause) in passing.into_iter().chain([(29, Severity::Warning, "not_authorized")]) {
+        let mut world = World::with_log(0..1000);
+        let (app, acknowledged) = (world.app("billing"), vec![(0..10, crate::wire::share::Acknowledged::Accept)]);
+        let partitions = vec![app.row(Shared { acknowledged, answer: Some(ErrorCode(code)), acquired: Vec::new() })];
+        let exchange = ShareExchange { group: app.group.clone(), is_last: false, lock: Duration::ZERO, partitions };
+        world.observe(&app.fetcher, Observation::Shared(exchange));
+        assert_eq!((world.incident().severity, &*world.incident().cause), (severity, cause), "{code}");
+    }
+}
+
+#[test]
 fn it_turns_critical_only_on_another_failure_past_the_threshold() {
     let (mut world, app) = reader();
     world.attempt(&app, 600, Some(16), true);

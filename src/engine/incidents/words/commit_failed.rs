@@ -16,6 +16,7 @@ pub fn error_name(failure: &Failure) -> String {
 pub fn explain(failure: &Failure) -> (&'static str, &'static str, &'static str) {
     let Some(code) = failure.error else { return ("no_response", "the connection closed before the answer", PASSES) };
     match code.error() {
+        _ if failure.is_session_lost() => ("session_lost", "its session with the partition's leader had ended", PASSES),
         // CONCURRENT_TRANSACTIONS is routine, while the markers of the transaction before are written.
         Some(
             RequestTimedOut
@@ -38,9 +39,6 @@ pub fn explain(failure: &Failure) -> (&'static str, &'static str, &'static str) 
             "the member no longer held those records",
             "They are delivered again, until their attempts are used up. Acknowledge sooner, or raise share.record.lock.duration.ms for the group.",
         ),
-        Some(ShareSessionNotFound | InvalidShareSessionEpoch | NotLeaderOrFollower | FencedLeaderEpoch) => {
-            ("session_lost", "its session with the partition's leader had ended", PASSES)
-        }
         Some(FencedInstanceId) => (
             "fenced",
             "another consumer has taken its instance id",
@@ -73,7 +71,7 @@ pub fn explain(failure: &Failure) -> (&'static str, &'static str, &'static str) 
 pub fn tell(telling: &Telling, failure: &Failure) -> (String, Vec<String>) {
     let ((cause, why, usual), place, offset) = (explain(failure), telling.place(), failure.offset);
     let has_lasted = telling.found.severity == Severity::Critical;
-    let verb = if telling.around.scope.account.shares.is_some() { "acknowledge" } else { "commit" };
+    let verb = if failure.is_acknowledgement { "acknowledge" } else { "commit" };
     let what = match failure.error {
         _ if has_lasted => format!(
             "failed for {} s to {verb} {place}, last at offset {offset}",

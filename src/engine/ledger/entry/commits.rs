@@ -88,9 +88,10 @@ impl Entry<'_> {
     /// `error` is `None` when no reply came.
     pub fn fail(&mut self, offset: i64, error: Option<ErrorCode>) {
         let (at, is_by_member, client_id) = (self.now, self.who.member != 0, self.who.client_id.clone());
+        let is_acknowledgement = self.account.shares.is_some();
         let failure = &mut self.account.trouble().failure;
         let earlier = failure.take().filter(|it| it.is_by_member == is_by_member && at.since(it.at) < FAILURES_APART);
         let (since, count) = earlier.map_or((at, 1), |earlier| (earlier.since, earlier.count + 1));
-        *failure = Some(Failure { since, at, count, offset, error, is_by_member, client_id });
+        *failure = Some(Failure { since, at, count, offset, error, is_by_member, is_acknowledgement, client_id });
     }
 }
