@@ -23,6 +23,7 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
+        keep_panics();
         let name = format!("{command:?}");
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
@@ -193,8 +194,23 @@ impl Drop for Process {
                 let lines = lines.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
                 lines[lines.len().saturating_sub(12)..].iter().for_each(|line| eprintln!("{line:.600}"));
             }
+            // A log that is cut to its end should still have the cause.
+            LAST_PANIC.with_borrow(|cause| eprintln!("--- failed: {cause:.1500}"));
         }
     }
+}
+
+thread_local!(static LAST_PANIC: std::cell::RefCell<String> = const { std::cell::RefCell::new(String::new()) });
+
+fn keep_panics() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            LAST_PANIC.set(panic.to_string());
+            print(panic);
+        }));
+    });
 }
 
 pub fn lab_command() -> Command {
