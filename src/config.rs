@@ -6,6 +6,7 @@ mod fleet;
 mod groups;
 mod history;
 mod load;
+mod memory;
 mod outputs;
 mod proxy;
 mod secret;
@@ -41,6 +42,8 @@ pub use webhook::{WebhookFormat, WebhookSettings, WebhookUrl};
 pub struct Config {
     instance: Option<Text>,
     pub command_config: Option<PathBuf>,
+    #[serde(deserialize_with = "memory::size")]
+    memory_budget: Option<bytesize::ByteSize>,
     pub proxy: ProxyConfig,
     pub tls: ClientTlsConfig,
     pub broker_tls: BrokerTlsConfig,

@@ -39,6 +39,8 @@ pub struct Conversation {
     /// It only adds to advice, so one that cannot be read is no blind spot.
     greeting: Option<Box<Walker<api_versions::Request>>>,
     interpreter: Interpreter,
+    /// Of the requests that wait for their reply.
+    asked_bytes: usize,
 }
 
 impl Conversation {
@@ -71,13 +73,15 @@ impl Conversation {
                         listener.observed(&client_id, Observation::Software(library));
                     }
                     let Some((observed, Head { version, .. }, decoder)) = self.request.take() else { continue };
+                    let bytes = size_of::<Asked>() + decoder.kept_bytes();
                     match decoder.finish() {
                         Ok((_, Some(client_id))) if client_id.len() > MAX_NAME_BYTES => {
                             self.unreadable(observed.api, version, "request", Fault::LongName, listener)
                         }
                         Ok((request, client_id)) => {
-                            let mut asked = Box::new(Asked { observed, version, at: now, client_id, request });
+                            let mut asked = Box::new(Asked { observed, version, at: now, client_id, request, bytes });
                             if self.interpreter.asked(&mut asked, listener) {
+                                self.asked_bytes += bytes;
                                 self.exchange.annotate(asked);
                             }
                         }
@@ -104,6 +108,7 @@ impl Conversation {
                 ReplyPiece::End => {
                     let Some((asked, decoder)) = self.reply.take() else { continue };
                     let (api, version) = (asked.observed.api, asked.version);
+                    self.asked_bytes -= asked.bytes;
                     let outcome = decoder
                         .finish()
                         .and_then(|(reply, _)| self.interpreter.answered(now, *asked, Some(reply), listener));
@@ -111,11 +116,22 @@ impl Conversation {
                         self.unreadable(api, version, "reply", fault, listener);
                     }
                 }
-                ReplyPiece::Unanswered(asked) => _ = self.interpreter.answered(now, *asked, None, listener),
+                ReplyPiece::Unanswered(asked) => {
+                    self.asked_bytes -= asked.bytes;
+                    _ = self.interpreter.answered(now, *asked, None, listener);
+                }
                 ReplyPiece::Blind(spot) => listener.blind(spot),
                 ReplyPiece::Prefix(_) | ReplyPiece::Unread(_) | ReplyPiece::Begin(_, None) => {}
             }
         }
+    }
+
+    /// About what it keeps of the messages that are under way, and of the fetch session.
+    pub fn bytes(&self) -> usize {
+        let request = self.request.as_ref().map_or(0, |(.., decoder)| decoder.kept_bytes());
+        let reply = self.reply.as_ref().map_or(0, |(_, decoder)| decoder.kept_bytes());
+        let greeting = self.greeting.as_ref().map_or(0, |greeting| greeting.kept_bytes());
+        request + reply + greeting + self.asked_bytes + self.exchange.bytes() + self.interpreter.bytes()
     }
 
     /// Whether nothing more can be read on this connection.

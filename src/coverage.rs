@@ -20,7 +20,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use strum::VariantArray;
 
-use crate::model::{BlindSpot, Clock, Name, Printable, Reason, TimeSource};
+use crate::model::{BlindSpot, Budget, Clock, Name, Printable, Reason, TimeSource};
 
 /// Past this, new details are counted under their reason alone.
 const MAX_BLIND_SPOTS: usize = 256;
@@ -31,6 +31,8 @@ const LOG_DIAL_FAILURE_EVERY: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Coverage {
     pub time: TimeSource,
+    /// What goes beyond it is not covered.
+    pub budget: Budget,
     pub since: Timestamp,
     pub fleet: Arc<Fleet>,
     pub expiries: Arc<Expiries>,
@@ -83,6 +85,7 @@ impl Coverage {
         let probe = Arc::new(ArcSwap::from_pointee(ProbeState { state: "on", reason: None, answered_at: None }));
         let spells = Spells::on(time.clone());
         Self {
+            budget: Budget::default(),
             since: time.shown(),
             time,
             fleet: Arc::new(Fleet::new(spells.clone())),

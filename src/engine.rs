@@ -24,6 +24,7 @@ mod ledger;
 mod position;
 mod probing;
 mod recovery;
+mod room;
 mod rules;
 mod settings;
 #[cfg(test)]
@@ -42,7 +43,7 @@ use incidents::Incidents;
 pub use inquiry::{Answers, Assigned, Questions, ShareAnswer, ShareOffset};
 use jiff::SignedDuration;
 pub use ledger::{Attribution, Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
-pub use position::Position;
+pub use position::{Head, PackedPosition, Position};
 pub use recovery::{Copied, MAX_REASON_CHARS, Place, Recoveries, Recovery, Target};
 pub use rules::{OwnLabels, Rule, Rules, Subject};
 pub use settings::Settings;
@@ -82,7 +83,7 @@ pub enum Input {
     Polled(Box<[Answers; 2]>),
     /// What an earlier process had stored.
     Remembered {
-        positions: Vec<Position>,
+        positions: Vec<PackedPosition>,
         incidents: Vec<Incident>,
     },
     /// From the journal, with their times on the hub's clock.
@@ -103,8 +104,8 @@ pub enum Input {
 }
 
 impl Input {
-    pub fn remembered(mut positions: Vec<Position>, incidents: Vec<Incident>) -> Self {
-        positions.extend(incidents.iter().filter_map(still_lost));
+    pub fn remembered(mut positions: Vec<PackedPosition>, incidents: Vec<Incident>) -> Self {
+        positions.extend(incidents.iter().filter_map(still_lost).map(PackedPosition::from));
         Self::Remembered { positions, incidents }
     }
 }
@@ -125,6 +126,7 @@ impl Engine {
         let context = &mut Context { now, incidents: &mut self.incidents, events: &mut events };
         take(&mut self.clusters, input, context);
         self.clusters.each().for_each(|cluster| cluster.review_urgent(context));
+        self.clusters.make_room(context);
         self.incidents.announce(now, &mut events);
         events
     }
@@ -170,11 +172,12 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
         }
         Input::Remembered { mut positions, incidents } => {
             // The latest has the id that its topic has now.
-            positions.sort_by_key(|position| Reverse(position.active_at()));
+            positions.sort_by_cached_key(|position| Reverse(position.unpack().active_at()));
             for position in positions {
                 if let Some(cluster) = clusters.named(position.cluster_id.as_ref(), context) {
-                    cluster.remember(position, context);
+                    cluster.remember(position.unpack(), context);
                 }
+                clusters.make_room(context);
             }
             incidents.into_iter().for_each(|incident| context.incidents.remember(incident, now));
         }

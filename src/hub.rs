@@ -27,7 +27,7 @@ use roster::Roster;
 use wildmatch::WildMatch;
 
 use crate::engine::{self, Engine, Event, Incident, Input};
-use crate::history::{MAX_POSITIONS, Names};
+use crate::history::Names;
 use crate::journal::{Content, Entry};
 use crate::model::Time;
 
@@ -71,7 +71,6 @@ impl Hub {
             is_hub: true,
             is_one_of_a_fleet: false,
             positions_a_tick,
-            max_positions: MAX_POSITIONS,
             ..settings.engine.clone()
         });
         Self {

@@ -2,6 +2,7 @@
 
 mod address;
 mod blind_spot;
+mod budget;
 mod commit;
 mod error_code;
 mod growth;
@@ -12,6 +13,7 @@ mod topic;
 
 pub use address::HostPort;
 pub use blind_spot::{BlindSpot, Reason};
+pub use budget::{Budget, Holder, Lease, Part, Quota, bytes_of, name_bytes};
 pub use commit::Committed;
 pub use error_code::ErrorCode;
 pub use growth::make_room;

@@ -19,7 +19,7 @@ pub use views::Views;
 use webhook::Webhook;
 
 use crate::coverage::Coverage;
-use crate::engine::Event;
+use crate::engine::{Event, PackedPosition};
 use crate::history::Recorder;
 use crate::probe::Inbox;
 
@@ -46,9 +46,9 @@ impl Outputs {
             }
             Event::Position(key, position) => {
                 // The views and the history share one copy.
-                let position = position.map(Arc::from);
-                let before = self.views.set_position(key, position.clone());
-                self.history.note_position(before.as_deref(), position);
+                let packed = position.as_deref().map(PackedPosition::from);
+                let before = self.views.set_position(key, packed.clone());
+                self.history.note_position(before.as_ref(), position.as_deref().zip(packed));
             }
             Event::Recovery(recovery) => self.history.note_recovery(&recovery),
             Event::Count(labels, counter, amount) => {

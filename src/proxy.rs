@@ -41,11 +41,14 @@ pub use transparent::Directory;
 
 use crate::config::{self, ProxyConfig};
 use crate::coverage::Coverage;
-use crate::model::Clock;
+use crate::model::{Clock, Part, Quota};
 use crate::{queue, tls};
 
 /// For the admin server, the probe, history and name lookups. A probe that cannot get in has the process killed.
 const RESERVED_DESCRIPTORS: usize = 256;
+/// About half of it is the kernel's, for two sockets.
+const CONNECTION_BYTES: usize = 14 << 10;
+const TLS_BYTES: usize = 10 << 10;
 
 /// Bound, but not accepting yet.
 pub struct Proxy {
@@ -74,6 +77,10 @@ struct Shared {
     max_connections: usize,
     /// A permit for each further connection.
     room: Arc<Semaphore>,
+    /// Their parts of the memory budget, and what one connection takes of the first.
+    sockets: Arc<Quota>,
+    messages: Arc<Quota>,
+    connection_bytes: usize,
 }
 
 impl Proxy {
@@ -86,6 +93,9 @@ impl Proxy {
         clock: Clock,
     ) -> Result<Self, ListenError> {
         let (mode, listeners) = Mode::bind(config, mode)?;
+        let (budget, sides_with_tls) =
+            (coverage.budget, usize::from(acceptor.is_some()) + usize::from(connector.is_some()));
+        pool::limit_to(budget.of(Part::Buffers));
         let dialler = Dialler {
             timeout: config.connect_timeout.0,
             tls: connector,
@@ -111,6 +121,9 @@ impl Proxy {
             next_connection: AtomicU64::new(1),
             max_connections,
             room: Arc::new(Semaphore::new(max_connections)),
+            sockets: Quota::new(if budget.is_set { budget.of(Part::Connections) } else { usize::MAX }).into(),
+            messages: Quota::new(budget.of(Part::Messages)).into(),
+            connection_bytes: CONNECTION_BYTES + sides_with_tls * TLS_BYTES,
         };
         Ok(Self { listeners, shared: Arc::new(shared), heartbeat: None })
     }

@@ -27,9 +27,8 @@ fn imports_run_one_way() {
     };
     for file in product_files(&source) {
         let own = file.strip_prefix(&source).unwrap().iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
-        let (own_layer, text) = (layer(own), std::fs::read_to_string(&file).unwrap());
-        let product = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        for other in imported_modules(product) {
+        let own_layer = layer(own);
+        for other in imported_modules(&product_text(&file)) {
             assert!(other == own || layer(other) < own_layer, "{} imports `{other}`", file.display());
         }
     }
@@ -37,7 +36,7 @@ fn imports_run_one_way() {
 
 /// The same inside the engine.
 const ENGINE_LAYERS: [&[&str]; 12] = [
-    &["kind", "damage", "inquiry"],
+    &["kind", "damage", "inquiry", "room"],
     &["rules"],
     &["settings"],
     &["ledger"],
@@ -59,7 +58,7 @@ fn imports_run_one_way_inside_the_engine() {
         let parts = Vec::from_iter(file.strip_prefix(&engine).unwrap());
         let own = parts[0].to_str().unwrap().trim_end_matches(".rs");
         let own_layer = layer(own).unwrap_or_else(|| panic!("`{own}` has no layer"));
-        let mut text = std::fs::read_to_string(&file).unwrap();
+        let mut text = product_text(&file);
         if parts.len() == 1 {
             text = text.replace("super::", "crate::engine::");
         }
@@ -78,6 +77,10 @@ fn product_files(path: &Path) -> Vec<PathBuf> {
         Ok(entries) => entries.flat_map(|entry| product_files(&entry.unwrap().path())).collect(),
         Err(_) => Vec::from_iter(path.extension().filter(|extension| *extension == "rs").map(|_| path.to_owned())),
     }
+}
+
+fn product_text(file: &Path) -> String {
+    std::fs::read_to_string(file).unwrap().split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()
 }
 
 /// `a` of `crate::a::b`, and `a` and `c` of `crate::{a, c}`.

@@ -138,7 +138,7 @@ mod tests {
         };
 
         let known = |id: &str, partition| Input::Remembered {
-            positions: vec![position(partition, 7, 0)],
+            positions: vec![position(partition, 7, 0).into()],
             incidents: vec![incident(id, partition, 7, 0)],
         };
         for input in [known("before", 0), Input::Tick, Input::Muted(true), known("after", 1)] {

@@ -69,6 +69,7 @@ pub enum Side {
 pub trait Decoder<T>: Send {
     fn feed(&mut self, piece: &mut &[u8]) -> bool;
     fn ignores(&self) -> usize;
+    fn kept_bytes(&self) -> usize;
     fn finish(self: Box<Self>) -> Result<(T, Option<Name>), Fault>;
 }
 
@@ -84,6 +85,10 @@ impl<M: Message, T> Decoder<T> for Wrapping<M, T> {
 
     fn ignores(&self) -> usize {
         self.walker.ignores()
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.walker.kept_bytes()
     }
 
     fn finish(self: Box<Self>) -> Result<(T, Option<Name>), Fault> {

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{FetchRequest, OffsetCommitRequest};
+use serde_json::json;
 use uuid::Uuid;
 
 use crate::latency::round_trip;
 use crate::relays::{Rig, cpu_seconds, gateway, kcat};
+use crate::support::history::StateDir;
 use crate::support::offsetwatch::Offsetwatch;
 use crate::support::process::Process;
 use crate::support::raw::{Raw, commit, fetch, offset_fetch};
@@ -20,10 +22,11 @@ const SIDECAR_PARTITIONS: i32 = 100;
 const RECORDS_A_PARTITION: usize = 500;
 const IDLE_FOR: Duration = Duration::from_secs(30);
 const HOP_PARTITIONS: i32 = 2_000;
-const PARTITIONS_A_CLIENT: i32 = 20;
+const PARTITIONS_A_CLIENT: i32 = 100;
 /// Each client fetches and commits this often.
 const HOP_PERIOD: Duration = Duration::from_secs(5);
-const HOP_ROUNDS: i64 = 4;
+/// Long enough for a whole checkpoint.
+const HOP_ROUNDS: i64 = 14;
 
 pub fn of_sidecar(rig: &Rig, targets: &mut Targets) {
     let topic = rig.kafka.topic(SIDECAR_PARTITIONS, 0);
@@ -47,7 +50,7 @@ pub fn of_sidecar(rig: &Rig, targets: &mut Targets) {
     targets.at_most(
         "a sidecar with 100 partitions: peak MB",
         proxies[0].process.peak_memory_bytes() as f64 / 1e6,
-        16.0,
+        14.0,
     );
 }
 
@@ -55,11 +58,11 @@ pub fn of_shared_hop(rig: &Rig, targets: &mut Targets) {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let topic = rig.kafka.topic(HOP_PARTITIONS, 10);
     println!(
-        "| connections | positions | CPU, % of a core | peak MB | scrape, s | 99th percentile of a commit, µs | while scraped |"
+        "| connections | positions | CPU, % of a core | peak MiB | after a restart | scrape, s | 99th percentile of a commit, µs | while scraped |"
     );
-    println!("|---|---|---|---|---|---|---|");
-    let [small, large] = [500, 5000].map(|clients| Hop::measure(rig, &topic, clients));
-    targets.at_most("a shared hop: peak MB", large.memory, 150.0);
+    println!("|---|---|---|---|---|---|---|---|");
+    let [small, large] = [200, 2000].map(|clients| Hop::measure(rig, &topic, clients));
+    targets.at_most("a shared hop: peak MiB", large.memory.max(large.after_restart), 220.0);
     targets.at_most("a shared hop: times that it shed", large.shed, 0.0);
     targets.at_most("a shared hop: seconds for a scrape", large.scrape, 1.0);
     targets.at_most("a shared hop, scraped: times the 99th percentile", large.while_scraped / large.commit, 1.1);
@@ -70,6 +73,7 @@ pub fn of_shared_hop(rig: &Rig, targets: &mut Targets) {
 struct Hop {
     cpu: f64,
     memory: f64,
+    after_restart: f64,
     shed: f64,
     scrape: f64,
     commit: f64,
@@ -85,14 +89,18 @@ struct Reader {
 
 impl Hop {
     fn measure(rig: &Rig, topic: &str, clients: i32) -> Self {
-        let proxy = gateway(&rig.kafka, "");
+        let folder = StateDir::new();
+        let more = format!(
+            "--state-dir {folder} --set memory_budget=512MiB --set history.max_size=1GiB --set stdout.format=off"
+        );
+        let mut proxy = gateway(&rig.kafka, &more);
         let (group, per_group) = (unique("group"), HOP_PARTITIONS / PARTITIONS_A_CLIENT);
         let mut readers = Vec::from_iter((0..clients).map(|index| {
             let first = index % per_group * PARTITIONS_A_CLIENT;
             Reader::start(&proxy, &format!("{group}-{}", index / per_group), topic, first..first + PARTITIONS_A_CLIENT)
         }));
         let (cpu_before, started) = (cpu_seconds(&proxy.process), Instant::now());
-        let quiet = (1..HOP_ROUNDS).flat_map(|offset| round(&mut readers, offset)).collect();
+        let quiet = (1..HOP_ROUNDS).flat_map(|offset| round(&mut readers, offset.min(9))).collect();
         let cpu = (cpu_seconds(&proxy.process) - cpu_before) / started.elapsed().as_secs_f64() * 100.0;
         let (scraped, scrape) = std::thread::scope(|scope| {
             let scraper = scope.spawn(|| {
@@ -101,28 +109,36 @@ impl Hop {
                 std::io::copy(&mut reply.unwrap().into_body().into_reader(), &mut std::io::sink()).unwrap();
                 started.elapsed().as_secs_f64()
             });
-            (round(&mut readers, HOP_ROUNDS), scraper.join().unwrap())
+            (round(&mut readers, 10), scraper.join().unwrap())
         });
         let last = format!("positions?group={group}-{}", clients / per_group - 1);
         let is_tracked = || {
-            proxy
-                .list(&last)
-                .iter()
-                .filter(|it| it["committed_offset"] == HOP_ROUNDS && it["fetch_offset"] == 10)
-                .count()
+            proxy.list(&last).iter().filter(|it| it["committed_offset"] == 10 && it["fetch_offset"] == 10).count()
                 == HOP_PARTITIONS as usize
         };
         eventually(|| ensure(is_tracked(), || "the last group is not tracked".into()));
-        let is_shed = |spot: &&serde_json::Value| spot["reason"] == "queue_full";
-        let shed =
-            proxy.blind_spots().iter().filter(is_shed).map(|spot| spot["count"].as_u64().unwrap()).sum::<u64>() as f64;
-        let (memory, commit, while_scraped) =
-            (proxy.process.peak_memory_bytes() as f64 / 1e6, quantile(quiet, 0.99), quantile(scraped, 0.99));
+        let last = readers.last_mut().unwrap();
+        last.fetch.topics[0].partitions[0].fetch_offset = 500;
+        last.connection.call(12, &last.fetch);
+        proxy.await_incident(json!({"kind": "offset_out_of_range", "severity": "critical", "offset": 500}));
+        proxy.get("/");
+        let spots = proxy.blind_spots();
+        spots.iter().for_each(|spot| println!("{spot}"));
+        let shed = spots.iter().map(|spot| spot["count"].as_f64().unwrap()).sum::<f64>();
+        let peak = |proxy: &Offsetwatch| proxy.process.peak_memory_bytes() as f64 / f64::from(1 << 20);
+        let (memory, commit, while_scraped) = (peak(&proxy), quantile(quiet, 0.99), quantile(scraped, 0.99));
+        proxy.kill_and_restart();
+        let last_group = format!("/api/v1/positions?group={group}-{}", clients / per_group - 1);
+        let count = |(_, body): (u16, String)| body.matches("\"committed_offset\"").count();
+        eventually(|| {
+            ensure(proxy.request(&last_group).map(count)? == HOP_PARTITIONS as usize, || "not read yet".into())
+        });
+        let after_restart = peak(&proxy);
         println!(
-            "| {clients} | {} | {cpu:.1} | {memory:.0} | {scrape:.2} | {commit:.0} | {while_scraped:.0} |",
+            "| {clients} | {} | {cpu:.1} | {memory:.0} | {after_restart:.0} | {scrape:.2} | {commit:.0} | {while_scraped:.0} |",
             clients * PARTITIONS_A_CLIENT
         );
-        Self { cpu, memory, shed, scrape, commit, while_scraped }
+        Self { cpu, memory, after_restart, shed, scrape, commit, while_scraped }
     }
 }
 

@@ -8,8 +8,9 @@ use super::reader::Note;
 use crate::engine::Source;
 use crate::model::Time;
 
-/// A row is one partition of one observation: some 200 bytes.
-const MAX_ROWS: usize = 100_000;
+const MAX_BYTES: usize = 16 << 20;
+/// What any entry takes, and a broker in a list.
+const ENTRY_BYTES: usize = 200;
 
 pub enum Entry {
     Note(Arc<Source>, Note),
@@ -20,33 +21,33 @@ pub enum Entry {
 pub struct Backlog {
     entries: BTreeMap<(Time, u64), Entry>,
     pushed: u64,
-    rows: usize,
+    bytes: usize,
 }
 
 impl Backlog {
     pub fn push(&mut self, at: Time, entry: Entry) {
-        (self.pushed, self.rows) = (self.pushed + 1, self.rows + entry.rows());
+        (self.pushed, self.bytes) = (self.pushed + 1, self.bytes + entry.bytes());
         self.entries.insert((at, self.pushed), entry);
     }
 
     pub fn pop(&mut self, until: Time) -> Option<(Time, Entry)> {
         let ((at, _), entry) = self.entries.first_entry().filter(|first| first.key().0 <= until)?.remove_entry();
-        self.rows -= entry.rows();
+        self.bytes -= entry.bytes();
         Some((at, entry))
     }
 
     /// If it is full, the time up to which it should be emptied.
     pub fn overflow(&self) -> Option<Time> {
-        (self.rows > MAX_ROWS).then(|| self.entries.keys().nth(self.entries.len() / 8))?.map(|(at, _)| *at)
+        (self.bytes > MAX_BYTES).then(|| self.entries.keys().nth(self.entries.len() / 8))?.map(|(at, _)| *at)
     }
 }
 
 impl Entry {
-    fn rows(&self) -> usize {
+    fn bytes(&self) -> usize {
         match self {
-            Self::Note(_, Note::Observed(_, observation)) => 1 + observation.rows(),
-            Self::Note(_, Note::Brokers(brokers, _)) => 1 + brokers.len(),
-            _ => 1,
+            Self::Note(_, Note::Observed(_, observation)) => ENTRY_BYTES + observation.bytes(),
+            Self::Note(_, Note::Brokers(brokers, _)) => ENTRY_BYTES * (1 + brokers.len()),
+            _ => ENTRY_BYTES,
         }
     }
 }

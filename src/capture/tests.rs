@@ -369,7 +369,7 @@ fn whatever_is_lost_a_healthy_reader_has_no_incident() {
 fn a_full_backlog_hands_on_its_oldest_and_drops_nothing() {
     let mut script = Script::new();
     let mut connection = script.connect(40_001);
-    (0..110).for_each(|offset| script.commit(&mut connection, &Vec::from_iter((0..1_000).map(|it| (it, offset)))));
+    (0..300).for_each(|offset| script.commit(&mut connection, &Vec::from_iter((0..1_000).map(|it| (it, offset)))));
     let (mut capture, mut offsets) = (Capture::new(vec![9092..=9092], Cluster::default()), Vec::new());
     let take = |offsets: &mut Vec<i64>, found: Found| {
         if let Found::Input(Input::Observed { observation: Observation::Commit(commit), .. }) = found {
@@ -377,9 +377,9 @@ fn a_full_backlog_hands_on_its_oldest_and_drops_nothing() {
         }
     };
     capture.read(&mut &pcap(&script.packets)[..], &mut |_, found| take(&mut offsets, found)).unwrap();
-    assert!((10..30).contains(&offsets.len()), "{offsets:?}");
+    assert!((30..100).contains(&offsets.len()), "{offsets:?}");
     capture.finish(&[], &mut |_, found| take(&mut offsets, found)).unwrap();
-    assert_eq!(offsets, Vec::from_iter(0..110));
+    assert_eq!(offsets, Vec::from_iter(0..300));
 }
 
 #[test]

@@ -44,7 +44,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let config = args.service.load([("--bootstrap", "hub.bootstrap", list(args.bootstrap))])?;
-    let (settings, brokers) = (config.hub()?, config.hub.bootstrap.0.clone());
+    let (mut settings, brokers) = (config.hub()?, config.hub.bootstrap.0.clone());
+    settings.engine.budget = config.budget(true);
     let _log = log::start(config.log.level);
     let journal = config.journal(&brokers, RETRY_FOR, Duty::Watching)?;
     let polling = brokers.first().map(ToString::to_string).filter(|_| settings.engine.is_probing);

@@ -118,14 +118,16 @@ impl Service {
     }
 
     pub fn open_with(
-        coverage: Coverage,
+        mut coverage: Coverage,
         config: &Config,
         settings: &Settings,
         journal: Option<Journal>,
     ) -> Result<Self, Failure> {
+        coverage.budget = settings.budget;
         let (gate, webhook) = (Gate::load(config)?, config.webhook.settings()?);
         let recorder = metrics::install().map_err(Failure::at_run_time)?;
-        let (clock, views) = (Clock::start(), Arc::new(Views::new(settings.rules.clone(), config.admin.gauges)));
+        let (clock, views) =
+            (Clock::start(), Arc::new(Views::new(settings.rules.clone(), config.admin.gauges, settings.budget)));
         let history = Recording::start(config, settings, journal, &coverage)?;
         let admin = Admin {
             instance: settings.instance.clone(),

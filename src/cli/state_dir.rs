@@ -115,7 +115,7 @@ impl StateDir {
             drop(is_writing);
         })?;
         spawn("upkeep", move || upkeep.run())?;
-        let remembered = self.recorder.resume(&earlier, outlet);
+        let remembered = self.recorder.resume(earlier, outlet);
         let (path, recorder) = (self.path.clone(), self.recorder.clone());
         spawn("replays", move || progress::take_in(&path, &recorder))?;
         Ok(remembered)

@@ -65,6 +65,7 @@ impl Config {
             probe_interval: self.probe.interval.0,
             rules: groups::rules(&self.groups)?.into(),
             is_one_of_a_fleet: self.journal.topic.is_some() || !self.journal.bootstrap.0.is_empty(),
+            budget: self.budget(false),
             command_flags: self.command_flags(),
             ..Settings::default()
         })

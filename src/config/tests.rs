@@ -36,7 +36,7 @@ fn the_example_shows_every_key_and_the_true_defaults() {
     assert_eq!(shown.proxy.listen(), defaults.proxy.listen());
     (shown.instance, shown.groups, shown.tls, shown.broker_tls, shown.command_config) = Default::default();
     (shown.history.state_dir, shown.detect.loss_open_for) = (None, None);
-    (shown.webhook.url, shown.webhook.page_url) = (None, None);
+    (shown.webhook.url, shown.webhook.page_url, shown.memory_budget) = (None, None, None);
     (shown.journal, shown.hub.bootstrap, shown.hub.dormant_after) = Default::default();
     (shown.admin.token_file, shown.admin.hosts) = Default::default();
     let ProxyConfig { observe, connect_timeout, drain_timeout, threads, max_connections, .. } = shown.proxy;
@@ -91,6 +91,7 @@ fn a_mistake_is_one_line_that_names_the_key_and_where_it_came_from() {
         (in_set("proxy.advertise=host:9092"), ["proxy.advertise", "--set", "no port"]),
         (in_set("proxy.routes=k:1"), ["proxy.routes", "--set", "LISTEN=BROKER"]),
         (in_set("proxy.threads=0"), ["proxy.threads", "--set", "0"]),
+        (in_set("memory_budget=512"), ["memory_budget", "--set", "such as 512MiB"]),
         (in_set("log.level=loud"), ["log.level", "loud", "debug"]),
         (in_set("nothing.here=1"), ["nothing.here", "--set", "unknown key"]),
         (in_set("instance"), ["instance", "--set", "KEY=VALUE"]),

@@ -156,6 +156,9 @@ impl<N> Exchange<N> {
             if let Receiving::Pairing { skipped, body_size } = self.receiving {
                 let Pending { key, version, reply_is_optional, note, .. } = self.in_flight.pop_front()?;
                 self.optional_count -= usize::from(reply_is_optional);
+                if self.in_flight.is_empty() {
+                    self.in_flight.shrink_to(2 * MAX_OPTIONAL);
+                }
                 let Some(skipped) = skipped.checked_sub(1) else {
                     self.receiving = Receiving::Paired { is_handshake: (key, version) == (sasl::HANDSHAKE.key, 0) };
                     return Some(ReplyPiece::Begin(Head { key, version, body_size }, note));
@@ -217,6 +220,11 @@ impl<N> Exchange<N> {
     pub fn abandon(&mut self) -> impl Iterator<Item = N> {
         self.optional_count = 0;
         self.in_flight.drain(..).filter_map(|pending| pending.note)
+    }
+
+    /// Without what the notes point to.
+    pub fn bytes(&self) -> usize {
+        self.in_flight.capacity() * size_of::<Pending<N>>()
     }
 
     pub fn is_opaque(&self) -> bool {
@@ -289,7 +297,7 @@ impl<N> Exchange<N> {
         find(false).or_else(|| find(true))
     }
 
-    fn give_up(&mut self, spot: BlindSpot) -> BlindSpot {
+    pub fn give_up(&mut self, spot: BlindSpot) -> BlindSpot {
         self.opaque = true;
         // Replies may still come, so nothing can be said about these.
         self.in_flight = VecDeque::new();

@@ -13,6 +13,7 @@ pub struct Interpreter {
     /// Of the last JoinGroup.
     protocol_type: Option<Name>,
     topology: Vec<Subtopology>,
+    topology_bytes: usize,
 }
 
 /// A request that waits for its reply.
@@ -22,6 +23,7 @@ pub struct Asked {
     pub at: Time,
     pub client_id: Option<Name>,
     pub request: Request,
+    pub bytes: usize,
 }
 
 impl Interpreter {
@@ -38,7 +40,9 @@ impl Interpreter {
                 membership::joining(request)
             }
             Request::StreamsGroupHeartbeat(request) => {
-                self.topology = request.topology.take().unwrap_or_else(|| std::mem::take(&mut self.topology));
+                if let Some(topology) = request.topology.take() {
+                    (self.topology, self.topology_bytes) = (topology, asked.bytes);
+                }
                 None
             }
             _ => None,
@@ -93,6 +97,10 @@ impl Interpreter {
         };
         observations.into_iter().for_each(|observation| listener.observed(&client_id, observation));
         Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.fetches.bytes() + self.topology_bytes
     }
 
     pub fn forget_fetches(&mut self) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::model::{Committed, ErrorCode, Name, Row, Time, Topic};
+use crate::model::{Committed, ErrorCode, Name, Row, Time, Topic, bytes_of, name_bytes};
 use crate::wire::fetch::Answer;
 use crate::wire::share::Acknowledged;
 use crate::wire::transaction::Transaction;
@@ -248,38 +248,48 @@ impl Observation {
         }
     }
 
-    /// How many partitions or topics it lists, as a measure of its memory.
-    pub fn rows(&self) -> usize {
+    /// About what it takes of the heap.
+    pub fn bytes(&self) -> usize {
+        let metadata = |committed: &Committed| name_bytes(&committed.metadata);
         match self {
-            Self::Metadata { topics, .. } => topics.len(),
-            Self::FetchRequested { wanted, .. } => wanted.len(),
-            Self::FetchAnswered { answers, .. } => answers.len(),
-            Self::OffsetsListed(listed) => listed.len(),
-            Self::EpochsEnded(ends) => ends.len(),
-            Self::RecordsDeleted(starts) => starts.len(),
-            Self::OffsetsFetched(stored) => {
-                stored.unstable.len()
-                    + stored.offsets.iter().map(|row| row.data.as_ref().map_or(1, rows_of)).sum::<usize>()
+            Self::Metadata { topics, .. } => bytes_of(topics) + name_bytes(topics.iter().map(|topic| &topic.name)),
+            Self::FetchRequested { wanted, .. } => row_bytes(wanted, |_| 0),
+            Self::FetchAnswered { answers, .. } => {
+                row_bytes(answers, |fetched| fetched.answer.records.as_ref().map_or(0, |it| it.timeline.bytes()))
             }
-            Self::OffsetsDeleted { partitions, .. } => partitions.as_ref().map_or(0, Vec::len),
-            Self::Commit(commit) => commit.attempts.iter().map(|row| rows_of(&row.data.committed)).sum(),
-            Self::Shared(exchange) => exchange
-                .partitions
-                .iter()
-                .map(|row| 1 + (row.data.acknowledged.len() + row.data.acquired.len()) / 8)
-                .sum(),
-            Self::Membership(membership) => membership.assigned.iter().chain(&membership.owned).map(Vec::len).sum(),
-            Self::Software(_)
-            | Self::TransactionEnded { .. }
-            | Self::MemberGone { .. }
-            | Self::CoordinatorUnavailable { .. }
-            | Self::Authenticating
-            | Self::Closed { .. } => 0,
+            Self::OffsetsListed(listed) => row_bytes(listed, |_| 0),
+            Self::EpochsEnded(ends) => row_bytes(ends, |_| 0),
+            Self::RecordsDeleted(starts) => row_bytes(starts, |_| 0),
+            Self::OffsetsFetched(StoredOffsets { group, offsets, unstable, .. }) => {
+                group.len() + row_bytes(unstable, |()| 0) + row_bytes(offsets, |it| it.as_ref().map_or(0, metadata))
+            }
+            Self::OffsetsDeleted { group, partitions } => {
+                group.len() + partitions.as_ref().map_or(0, |rows| row_bytes(rows, |()| 0))
+            }
+            Self::Commit(Commit { group, member, transaction, attempts, .. }) => {
+                name_bytes(member.iter().chain([group]).chain(transaction.as_ref().map(|it| &it.id)))
+                    + row_bytes(attempts, |attempt| metadata(&attempt.committed))
+            }
+            Self::Shared(ShareExchange { group, partitions, .. }) => {
+                group.len() + row_bytes(partitions, |it| bytes_of(&it.acknowledged) + bytes_of(&it.acquired))
+            }
+            Self::Membership(Membership { group, member, assigned, owned, .. }) => {
+                let rows = assigned.iter().chain(owned).map(|rows| row_bytes(rows, |()| 0));
+                name_bytes([group, member]) + rows.sum::<usize>()
+            }
+            Self::TransactionEnded { transaction, .. } => transaction.id.len(),
+            Self::MemberGone { group, member, departure } => {
+                name_bytes([group, member])
+                    + if let Departure::Left(reason) = departure { name_bytes(reason) } else { 0 }
+            }
+            Self::CoordinatorUnavailable { group } => group.len(),
+            Self::Software(_) | Self::Authenticating | Self::Closed { .. } => 0,
         }
     }
 }
 
-/// Long metadata takes the memory of many rows.
-fn rows_of(committed: &Committed) -> usize {
-    1 + committed.metadata.as_ref().map_or(0, |metadata| metadata.len() / 200)
+/// The rows of one topic share its name.
+fn row_bytes<T>(rows: &Vec<Row<T>>, beyond: impl Fn(&T) -> usize) -> usize {
+    let topics = rows.chunk_by(|a, b| a.topic == b.topic).filter_map(|same| same[0].topic.name());
+    bytes_of(rows) + name_bytes(topics) + rows.iter().map(|row| beyond(&row.data)).sum::<usize>()
 }

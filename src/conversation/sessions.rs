@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::observation::{Fetched, Wanted};
-use crate::model::{BlindSpot, Reason, Row, Time};
+use crate::model::{BlindSpot, Reason, Row, Time, name_bytes};
 use crate::wire::fetch::{Answer, Bounds, Reply, Request};
 
 const MAX_PARTITIONS: usize = 100_000;
@@ -21,31 +21,39 @@ pub struct Mirror {
     slots: HashMap<Row, Slot>,
     session_id: i32,
     /// Counts sessions. A slot belongs to the current one if it has the same number.
-    session: u64,
+    session: u32,
     /// Counts replies, likewise.
-    reply: u64,
+    reply: u32,
+    /// The longest name of a topic in it.
+    name_bytes: usize,
     idle_reported_at: Time,
 }
 
 #[derive(Default)]
 struct Slot {
-    session: Option<u64>,
-    last_reply: u64,
+    session: Option<u32>,
+    last_reply: u32,
     offset: i64,
-    /// From the last answer, unless that was an error.
-    bounds: Option<Bounds>,
-    next_offset: Option<i64>,
+    /// From the last answer, unless that was an error. An end that it lacked is -1.
+    bounds: [i64; 3],
+    has_bounds: bool,
+    next_offset: i64,
     /// An answer has come since the offset last jumped.
     settled: bool,
 }
 
 impl Slot {
     fn continues_at(&self, offset: i64) -> bool {
-        self.settled && self.next_offset.unwrap_or(self.offset) == offset
+        self.settled && self.next_offset == offset
     }
 }
 
 impl Mirror {
+    /// A name of usual length is covered by the table's spare room.
+    pub fn bytes(&self) -> usize {
+        self.slots.capacity() * size_of::<(Row, Slot)>() / 7 * 8 + self.slots.len() * self.name_bytes.saturating_sub(64)
+    }
+
     pub fn wanted(&self, request: &Request) -> Vec<Row<Wanted>> {
         let wanted = |row: &Row<i64>| {
             let continues = self.slots.get(&row.key()).is_some_and(|slot| slot.continues_at(row.data));
@@ -58,11 +66,11 @@ impl Mirror {
     /// may send the next before this one is answered.
     pub fn answered(&mut self, now: Time, request: &Request, reply: Reply) -> Result<Vec<Row<Fetched>>, BlindSpot> {
         if !reply.error.is_ok() {
-            self.session += 1;
+            self.session = self.session.wrapping_add(1);
             return Ok(Vec::new());
         }
         self.apply(request, reply.session_id)?;
-        self.reply += 1;
+        self.reply = self.reply.wrapping_add(1);
         let mut fetched: Vec<_> =
             reply.answers.rows.into_iter().map(|row| self.answer(row, request.has_rack)).collect();
         // Silence means "unchanged", except that a throttled reply leaves out everything.
@@ -74,7 +82,7 @@ impl Mirror {
 
     fn apply(&mut self, request: &Request, granted_id: i32) -> Result<(), BlindSpot> {
         if !request.is_incremental() || request.session_id != self.session_id {
-            self.session += 1;
+            self.session = self.session.wrapping_add(1);
             self.session_id = if request.is_incremental() { request.session_id } else { granted_id };
         }
         if self.slots.len() + request.offsets.rows.len() > MAX_PARTITIONS {
@@ -88,7 +96,8 @@ impl Mirror {
         for row in &request.offsets.rows {
             let slot = self.slots.entry(row.key()).or_default();
             slot.settled = slot.continues_at(row.data);
-            (slot.session, slot.offset, slot.next_offset) = (Some(self.session), row.data, None);
+            (slot.session, slot.offset, slot.next_offset) = (Some(self.session), row.data, row.data);
+            self.name_bytes = self.name_bytes.max(name_bytes(row.topic.name()));
         }
         for row in &request.forgotten.rows {
             if let Some(slot) = self.slots.get_mut(row) {
@@ -105,8 +114,10 @@ impl Mirror {
             let continues = slot.settled;
             slot.last_reply = self.reply;
             slot.settled = answer.error.is_ok();
-            slot.bounds = slot.settled.then_some(answer.bounds);
-            slot.next_offset = answer.records.as_ref().map(|records| records.next_offset);
+            let Bounds { log_start, high_watermark, last_stable } = answer.bounds;
+            slot.bounds = [log_start, high_watermark, last_stable].map(|offset| offset.unwrap_or(-1));
+            slot.has_bounds = slot.settled;
+            slot.next_offset = answer.records.as_ref().map_or(slot.offset, |records| records.next_offset);
             (Some(slot.offset), continues)
         });
         Row { topic, partition, data: Fetched { offset, continues, has_rack, answer } }
@@ -116,8 +127,10 @@ impl Mirror {
     fn add_unchanged(&mut self, now: Time, request: &Request, fetched: &mut Vec<Row<Fetched>>) {
         let (session, reply) = (Some(self.session), self.reply);
         let mut add = |key: &Row, slot: &mut Slot| {
-            if let Some(bounds) = slot.bounds.filter(|_| slot.session == session && slot.last_reply != reply) {
-                let answer = Answer { bounds, ..Answer::default() };
+            if slot.has_bounds && slot.session == session && slot.last_reply != reply {
+                let [log_start, high_watermark, last_stable] =
+                    slot.bounds.map(|offset| (offset >= 0).then_some(offset));
+                let answer = Answer { bounds: Bounds { log_start, high_watermark, last_stable }, ..Answer::default() };
                 let (offset, has_rack) = (Some(slot.offset), request.has_rack);
                 fetched.push(key.with(Fetched { offset, continues: slot.settled, has_rack, answer }));
                 (slot.last_reply, slot.settled) = (reply, true);

@@ -4,6 +4,7 @@
 
 mod commits;
 mod fetches;
+mod holdings;
 mod members;
 mod offers;
 mod shares;
@@ -23,7 +24,7 @@ use super::event::Event;
 use super::ledger::{Ending, Key, Ledger, MemberId, Partition, Reader, RunId, Sight, Stage, Who};
 use super::settings::Settings;
 use crate::conversation::{Library, Observation};
-use crate::model::{Name, Time};
+use crate::model::{Holder, Name, Time};
 
 /// How long after its connection closed a reader is recognised on a new one.
 const RECONNECT_WINDOW: Duration = Duration::from_secs(120);
@@ -75,7 +76,7 @@ pub struct Out<'a> {
 }
 
 /// All that the wire shows of who a client is. Several consumers may share it.
-type ClientKey = (IpAddr, Option<Name>);
+pub type ClientKey = (IpAddr, Option<Name>);
 
 #[derive(Default)]
 struct Client {
@@ -83,10 +84,12 @@ struct Client {
     members: BTreeSet<(Name, Name)>,
     starts: HashMap<Partition, Start>,
     uses_followers: bool,
+    since: Time,
 }
 
 struct Connection {
     client: ClientKey,
+    holder: Holder,
     broker: Name,
     bootstrap: Name,
     library: Library,
@@ -117,7 +120,7 @@ impl Attributor {
     }
 
     pub fn observe(&mut self, source: &Source, client_id: Option<Name>, observation: Observation, out: &mut Out) {
-        let id = self.open(source, client_id);
+        let id = self.open(source, client_id, out.now);
         self.end_gap(id, out);
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let group = observation.group().filter(|group| !connection.groups.contains(group));
@@ -171,14 +174,14 @@ impl Attributor {
         }
         self.members_disconnected(&client, id, by_client, out);
         self.withdraw_offers(&client, id);
-        if streams.is_empty() {
+        if streams.is_empty() && !self.transactions.is_open_on(id) {
             self.forget(id);
         }
     }
 
     /// Observations of one connection have been lost, and may be until its next one.
     pub fn gap(&mut self, source: &Source, client_id: Option<Name>, sight: Sight, out: &mut Out) {
-        let id = if client_id.is_some() { self.open(source, client_id) } else { source.connection };
+        let id = if client_id.is_some() { self.open(source, client_id, out.now) } else { source.connection };
         if sight == Sight::LacksAnything {
             self.with_gaps.insert(id);
         }
@@ -199,7 +202,8 @@ impl Attributor {
         self.clients.values_mut().filter(|client| client.starts.is_empty()).for_each(|it| it.starts.shrink_to_fit());
         let is_old =
             |connection: &Connection| connection.closed.is_some_and(|(at, _)| now.since(at) > RECONNECT_WINDOW);
-        let old = Vec::from_iter(self.connections.iter().filter(|(_, it)| is_old(it)).map(|(id, _)| *id));
+        let old = self.connections.iter().filter(|(id, it)| is_old(it) && !self.transactions.is_open_on(**id));
+        let old = Vec::from_iter(old.map(|(id, _)| *id));
         old.into_iter().for_each(|id| self.forget(id));
     }
 
@@ -233,13 +237,14 @@ impl Attributor {
         self.shares.rename(named);
     }
 
-    fn open(&mut self, source: &Source, client_id: Option<Name>) -> u64 {
+    fn open(&mut self, source: &Source, client_id: Option<Name>, since: Time) -> u64 {
         self.connections.entry(source.connection).or_insert_with(|| {
             let (client, broker) = ((source.client_ip, client_id), source.broker.clone());
-            self.clients.entry(client.clone()).or_default().connections.push(source.connection);
+            let known = self.clients.entry(client.clone()).or_insert_with(|| Client { since, ..Client::default() });
+            known.connections.push(source.connection);
             let (library, streams, groups, tool_runs, gap, closed) = Default::default();
-            let bootstrap = source.bootstrap.clone();
-            Connection { client, broker, bootstrap, library, streams, groups, tool_runs, gap, closed }
+            let (bootstrap, holder) = (source.bootstrap.clone(), Holder::of(client.0, client.1.as_ref()));
+            Connection { client, holder, broker, bootstrap, library, streams, groups, tool_runs, gap, closed }
         });
         source.connection
     }
@@ -303,10 +308,16 @@ impl Attributor {
     }
 
     fn who(&self, connection: u64, member: MemberId) -> Who {
-        let Some(Connection { client, bootstrap, library, .. }) = self.connections.get(&connection) else {
+        let Some(Connection { client, holder, bootstrap, library, .. }) = self.connections.get(&connection) else {
             return Who { member, ..Who::default() };
         };
-        Who { client_id: client.1.clone(), library: *library, member, broker: Some(bootstrap.clone()) }
+        Who {
+            client_id: client.1.clone(),
+            library: *library,
+            member,
+            broker: Some(bootstrap.clone()),
+            holder: Some(*holder),
+        }
     }
 }
 

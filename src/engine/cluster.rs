@@ -1,23 +1,27 @@
 //! One cluster: its ledger, and all that feeds it.
 
 mod copies;
+mod holdings;
 mod positions;
 mod review;
 mod shares;
 mod sources;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::attribution::{Attributor, Out, Source};
 use super::event::{Event, PositionKey};
 use super::health::{Health, Step};
 use super::incidents::Incidents;
-use super::ledger::{Key, Learned, Ledger, MAX_TOPIC_IDS, Partition, Reader, RunId, Sight, Who};
+use super::ledger::{Key, Learned, Ledger, Reader, RunId, Sight, Who};
 use super::probing::Probing;
 use super::settings::Settings;
 use crate::conversation::Observation;
-use crate::model::{Name, OWN_CLIENT_ID, Time, Topic, TopicRef};
+use crate::model::{Holder, Name, OWN_CLIENT_ID, Time, Topic, TopicRef, name_bytes};
+
+/// At most, in bytes for each of its own, and apart from the ledger.
+const KEPT_OF_AN_OBSERVATION: usize = 4;
 
 pub struct Cluster {
     pub id: Option<Name>,
@@ -30,8 +34,8 @@ pub struct Cluster {
     /// The groups whose offsets were lately found gone or gone back, and when several had been.
     fallen: VecDeque<(Time, Name)>,
     many_fell_at: Option<Time>,
-    /// Partitions that have gained a reader, and may have too many.
-    crowded: BTreeSet<Partition>,
+    /// What all but the ledger may have grown by since it was last asked.
+    growth: usize,
 }
 
 /// What one input may change beyond its cluster.
@@ -43,7 +47,7 @@ pub struct Context<'a> {
 
 impl Cluster {
     pub fn new(number: u64, first_run: RunId, settings: Arc<Settings>) -> Self {
-        let (id, attributor, health, probing, fallen, many_fell_at, crowded) = Default::default();
+        let (id, attributor, health, probing, fallen, many_fell_at, growth) = Default::default();
         Self {
             id,
             number,
@@ -54,7 +58,7 @@ impl Cluster {
             probing,
             fallen,
             many_fell_at,
-            crowded,
+            growth,
         }
     }
 
@@ -85,8 +89,12 @@ impl Cluster {
         if is_question && client_id.as_deref() == Some(OWN_CLIENT_ID) {
             return;
         }
+        if !observation.is_routine() {
+            self.growth += KEPT_OF_AN_OBSERVATION * (observation.bytes() + name_bytes(&client_id) + 256);
+        }
         self.probing.observe(source, &observation);
-        self.health.observe(source, &observation, self.id.as_ref(), &mut context.step());
+        let holder = Holder::of(source.client_ip, client_id.as_ref());
+        self.health.observe((source, holder), &observation, self.id.as_ref(), &mut context.step());
         if let Observation::OffsetsFetched(stored) = &observation {
             self.note_failover(&stored.group);
         }
@@ -168,17 +176,11 @@ impl Cluster {
 
     /// `at` is when they were seen.
     fn learn_topics(&mut self, topics: &[Topic], at: Time, context: &mut Context) {
-        if self.ledger.topics.is_full() {
-            context.events.push(Event::limit(format!("Metadata has named more than {MAX_TOPIC_IDS} topic ids")));
-            let used = std::collections::HashSet::<_>::from_iter(
-                self.ledger.accounts().filter_map(|(_, it, _)| it.topic().cloned()),
-            );
-            self.ledger.topics.retain(|name| used.contains(name));
-        }
         let mut has_new_id = false;
         for topic in topics {
             let (earlier, learned) =
                 (self.ledger.topics.current(&TopicRef::Name(topic.name.clone())), self.ledger.topics.learn(topic, at));
+            self.growth += if learned == Learned::Nothing { 0 } else { KEPT_OF_AN_OBSERVATION * 256 };
             has_new_id |= matches!(learned, Learned::NewId | Learned::Recreated);
             for partition in
                 self.ledger.partitions_of(&TopicRef::Name(topic.name.clone())).filter(|_| learned != Learned::Nothing)

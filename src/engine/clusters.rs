@@ -6,14 +6,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cluster::{Cluster, Context};
 use super::event::Event;
+use super::room::least_worth;
 use super::settings::Settings;
-use crate::model::Name;
+use crate::model::{BlindSpot, Name, Part, Time};
 
 const MAX_PATHS: usize = 10_000;
 const MAX_CLUSTERS: usize = 1_000;
+const COUNT_BYTES_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Clusters {
@@ -23,6 +26,9 @@ pub struct Clusters {
     /// Clusters that have brokers to which no known path leads.
     incomplete: Vec<u64>,
     last_number: u64,
+    /// At least what they take. It is counted afresh when that may be too much, and now and then.
+    bytes: usize,
+    counted_at: Time,
 }
 
 impl Clusters {
@@ -81,6 +87,33 @@ impl Clusters {
             self.incomplete.retain(|other| *other != number);
             self.incomplete.extend((!is_complete).then_some(number));
         }
+    }
+
+    /// Keeps them within what the incidents leave of the engine's part of the memory budget.
+    pub fn make_room(&mut self, context: &mut Context) {
+        let room = self.settings.budget.of(Part::Engine).saturating_sub(context.incidents.bytes());
+        self.bytes += self.each().map(Cluster::take_growth).sum::<usize>();
+        if self.bytes <= room && context.now.since(self.counted_at) < COUNT_BYTES_EVERY {
+            return;
+        }
+        (self.bytes, self.counted_at) = (self.all.values().map(Cluster::bytes).sum(), context.now);
+        // Any closer, and they would be counted again at once.
+        if self.bytes <= room - room / 32 {
+            return;
+        }
+        let mut all = Vec::new();
+        for (&number, cluster) in &self.all {
+            all.extend(cluster.holdings(context).map(|holding| holding.map(|piece| (number, piece))));
+        }
+        for (number, piece) in least_worth(all, room) {
+            if let Some(cluster) = self.all.get_mut(&number) {
+                cluster.let_go(piece, context);
+            }
+        }
+        self.bytes = self.all.values().map(Cluster::bytes).sum();
+        context
+            .events
+            .push(Event::Blind(BlindSpot::over_budget("the groups and clients that matter least were dropped")));
     }
 
     pub fn drop_empty(&mut self) {

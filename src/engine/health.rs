@@ -1,20 +1,23 @@
 //! The cluster's health as its clients meet it: coordinators that move or fail, slow commits, rebalances
 //! and brokers that cannot be reached. None is an incident, but each may explain one.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use super::attribution::Source;
 use super::event::{Counter, Event, Labels, Timed};
+use super::room::{Holding, Worth, magnitude};
 use crate::conversation::{Departure, Observation, Rebalance};
-use crate::model::{Name, Printable, Time};
+use crate::model::{Holder, Name, Printable, Time};
 
-const MAX_GROUPS: usize = 20_000;
+/// With its places in the tables, and its series.
+const GROUP_BYTES: usize = 600;
 const MAX_BROKERS: usize = 64;
 const MAX_SIGNS: usize = 4;
 /// How long before an incident a sign may lie, and still be shown with it.
 const RELEVANT_FOR: Duration = Duration::from_secs(600);
 const FORGET_GROUP_AFTER: Duration = Duration::from_secs(3600);
+const EXPIRE_EVERY: Duration = Duration::from_secs(60);
 const SLOW_COMMIT: Duration = Duration::from_secs(2);
 
 /// The time, and where events go.
@@ -26,6 +29,9 @@ pub struct Step<'a> {
 #[derive(Default)]
 pub struct Health {
     groups: HashMap<Name, Coordination>,
+    /// The same, by the connection on which each was last answered.
+    by_connection: BTreeSet<(u64, Name)>,
+    expired_at: Time,
     /// The first and the last failure of each broker's latest run of them.
     unreachable: HashMap<Name, (Time, Time)>,
 }
@@ -34,6 +40,8 @@ struct Coordination {
     labels: Labels,
     broker: Name,
     connection: u64,
+    holder: Holder,
+    since: Time,
     answered_at: Time,
     /// Since when it has not answered, and when it last failed or changed.
     failing_since: Option<Time>,
@@ -54,14 +62,17 @@ impl Health {
         self.groups.is_empty()
     }
 
-    pub fn observe(&mut self, source: &Source, observation: &Observation, cluster_id: Option<&Name>, step: &mut Step) {
+    pub fn observe(
+        &mut self,
+        source: (&Source, Holder),
+        observation: &Observation,
+        cluster_id: Option<&Name>,
+        step: &mut Step,
+    ) {
         match observation {
             Observation::Membership(news) if news.rebalance != Some(Rebalance::Joining) => {
-                if let Some((group, generation)) =
-                    self.answered(&news.group, source, cluster_id, step).zip(news.generation)
-                {
-                    group.note_generation(generation, step);
-                }
+                let group = self.answered(&news.group, source, cluster_id, step);
+                news.generation.into_iter().for_each(|generation| group.note_generation(generation, step));
             }
             Observation::MemberGone { group, departure: Departure::Evicted(_), .. } => {
                 self.answered(group, source, cluster_id, step);
@@ -72,9 +83,8 @@ impl Health {
                 // A transaction's commit comes from a producer, over a connection of its own.
                 Some(_) if commit.transaction.is_none() => {
                     let took = step.now.since(commit.requested_at);
-                    if let Some(group) =
-                        self.answered(&commit.group, source, cluster_id, step).filter(|_| took >= SLOW_COMMIT)
-                    {
+                    let group = self.answered(&commit.group, source, cluster_id, step);
+                    if took >= SLOW_COMMIT {
                         group.add(step.now, Sign::SlowCommit(took));
                     }
                 }
@@ -85,11 +95,12 @@ impl Health {
     }
 
     pub fn disconnect(&mut self, connection: u64, by_client: bool, step: &mut Step) {
-        for group in self.groups.values_mut().filter(|group| group.connection == connection) {
+        let own = self.by_connection.range((connection, Name::default())..).take_while(|(id, _)| *id == connection);
+        for entry in Vec::from_iter(own.cloned()) {
             // Its other side may close too, which says nothing more.
-            group.connection = u64::MAX;
+            self.by_connection.remove(&entry);
             if !by_client {
-                group.fail(step);
+                self.failed(&entry.1, step);
             }
         }
     }
@@ -125,17 +136,30 @@ impl Health {
     }
 
     pub fn expire(&mut self, step: &mut Step) {
-        let now = step.now;
-        self.forget(|group| now.since(group.answered_at) > FORGET_GROUP_AFTER, step);
+        if step.now.since(self.expired_at) >= EXPIRE_EVERY {
+            self.expired_at = step.now;
+            let old = self.groups.iter().filter(|(_, group)| step.now.since(group.answered_at) > FORGET_GROUP_AFTER);
+            Vec::from_iter(old.map(|(name, _)| name.clone())).iter().for_each(|name| self.forget(name, step));
+        }
     }
 
     pub fn forget_all(&mut self, step: &mut Step) {
-        self.forget(|_| true, step);
+        Vec::from_iter(self.groups.keys().cloned()).iter().for_each(|name| self.forget(name, step));
     }
 
-    fn forget(&mut self, is_match: impl Fn(&Coordination) -> bool, step: &mut Step) {
-        let forgotten = self.groups.extract_if(|_, group| is_match(group));
-        step.events.extend(forgotten.map(|(_, group)| Event::Coordinator(group.labels, None)));
+    pub fn forget(&mut self, name: &Name, step: &mut Step) {
+        let Some(group) = self.groups.remove(name) else { return };
+        self.by_connection.remove(&(group.connection, name.clone()));
+        step.events.push(Event::Coordinator(group.labels, None));
+    }
+
+    /// It only adds to the evidence, so it goes before anything that was read.
+    pub fn holdings(&self) -> impl Iterator<Item = Holding<&Name>> {
+        self.groups.iter().map(|(name, &Coordination { holder, since, answered_at, .. })| {
+            let worth =
+                Worth { lasted: magnitude(answered_at.since(since)), active_at: answered_at, ..Worth::default() };
+            Holding { worth, holder, size: GROUP_BYTES + 2 * name.len(), what: name }
+        })
     }
 
     fn failed(&mut self, name: &Name, step: &mut Step) {
@@ -145,16 +169,11 @@ impl Health {
     fn answered(
         &mut self,
         name: &Name,
-        source: &Source,
+        (source, holder): (&Source, Holder),
         cluster_id: Option<&Name>,
         step: &mut Step,
-    ) -> Option<&mut Coordination> {
+    ) -> &mut Coordination {
         let now = step.now;
-        if self.groups.len() >= MAX_GROUPS && !self.groups.contains_key(name) {
-            step.events
-                .push(Event::limit(format!("the coordinators of more than {MAX_GROUPS} groups are not followed")));
-            return None;
-        }
         let labels = Labels { cluster_id: cluster_id.cloned(), group: Some(name.clone()), topic: None };
         let group = self.groups.entry(name.clone()).or_insert_with(|| {
             step.events.push(Event::Coordinator(labels.clone(), Some(true)));
@@ -162,6 +181,8 @@ impl Health {
                 labels: labels.clone(),
                 broker: source.broker.clone(),
                 connection: source.connection,
+                holder,
+                since: now,
                 answered_at: now,
                 failing_since: None,
                 troubled_at: None,
@@ -173,8 +194,13 @@ impl Health {
             step.events.push(Event::Coordinator(std::mem::replace(&mut group.labels, labels.clone()), None));
             step.events.push(Event::Coordinator(labels, Some(true)));
         }
+        if group.connection != source.connection {
+            self.by_connection.remove(&(group.connection, name.clone()));
+        }
+        self.by_connection.insert((source.connection, name.clone()));
+        group.holder = holder;
         group.answer_from(source, step);
-        Some(group)
+        group
     }
 }
 

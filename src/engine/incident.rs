@@ -11,7 +11,7 @@ use super::damage::{Damage, Range, RecordTimes};
 pub use super::kind::Kind;
 use super::ledger::{Attribution, RunId};
 use super::rules::OwnLabels;
-use crate::model::{Name, TopicId};
+use crate::model::{Name, TopicId, name_bytes};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
@@ -74,6 +74,11 @@ impl Incident {
     /// Sorts open ones first, then the most severe, then the newest.
     pub fn rank(&self) -> impl Ord + use<> {
         (self.state, Reverse(self.severity), Reverse(self.first_seen), self.partition, self.id.clone())
+    }
+
+    /// About what it takes once it has its words, which repeat its names.
+    pub fn bytes(&self) -> usize {
+        2_500 + 6 * name_bytes([&self.group, &self.topic, &self.client_id].into_iter().flatten())
     }
 
     /// The offsets that were missed and are not back, in order.

@@ -5,6 +5,7 @@
 //! A loss that has missed records has no such time: it waits to be [closed](closing).
 
 mod advice;
+mod capacity;
 mod closing;
 mod findings;
 mod identity;
@@ -16,7 +17,8 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use capacity::{Capacity, List, Slot};
+use jiff::SignedDuration;
 use record_times::Dates;
 use reports::Mention;
 pub use words::Surroundings;
@@ -28,16 +30,10 @@ use super::incident::{Evidence, Incident, Kind, Outcome, Severity, State};
 use super::ledger::{RunId, Stage};
 use super::recovery::Recoveries;
 use super::settings::Settings;
-use crate::model::{Name, Time};
+use crate::model::{BlindSpot, Holder, Name, Time};
 
-/// Notes may take only half of this, and warnings three quarters, so that neither keeps out a loss.
-const MAX_OPEN: usize = 20_000;
-/// Losses that wait to be recovered or accepted are counted apart, so that they keep out nothing.
-const MAX_UNCLOSED: usize = 20_000;
 /// Of one kind, for one reader on one partition. An application that seeks all day would have no end of them.
 const MAX_OPEN_NOTES: usize = 5;
-/// Kept apart for `info` and for the rest, so that rebalances never push a loss off the list.
-const MAX_RESOLVED: usize = 2_000;
 /// Past this, the first half and the latest stay.
 const MAX_EVIDENCE: usize = 20;
 /// What ended longer ago than this is listed without being announced.
@@ -58,11 +54,7 @@ pub struct Incidents {
     nearby: HashMap<(Option<Name>, i32), Vec<Name>>,
     endings: BTreeSet<(Time, Name)>,
     mentions: VecDeque<Mention>,
-    open: usize,
-    /// By when they began.
-    unclosed: BTreeSet<(Timestamp, Name)>,
-    /// Notes, and the rest.
-    resolved: [VecDeque<Name>; 2],
+    capacity: Capacity,
     /// What the outputs have not been told.
     changed: BTreeSet<Name>,
     unsaid: Vec<Event>,
@@ -82,8 +74,7 @@ struct Entry {
     counted: [u64; 3],
     /// When its time is up, unless it is recovered or accepted first.
     ends_at: Option<Time>,
-    /// Its place among the unclosed losses.
-    waits_since: Option<Timestamp>,
+    slot: Slot,
     /// The finding as it was when the words were last chosen, and when that was.
     followed: Option<(Digest, Time)>,
     /// The sidecars that have told of it, each with its own id for it.
@@ -115,7 +106,11 @@ struct Digest {
 
 impl Incidents {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, ..Self::default() }
+        Self { capacity: Capacity::new(settings.budget), settings, ..Self::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.capacity.bytes() + self.mentions.len() * Mention::BYTES
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -192,42 +187,31 @@ impl Incidents {
         let own_at = if outcome == incident.outcome { incident.outcome_at } else { changed_at };
         (incident.outcome, incident.outcome_at) = (outcome, closed.and_then(|(_, at)| at).or(own_at));
         incident.outcome_reason.take_if(|_| outcome.is_none());
-        let state = if outcome.is_some() { State::Resolved } else { State::Open };
-        let list = usize::from(incident.severity > Severity::Info);
-        match (std::mem::replace(&mut incident.state, state), state) {
-            (State::Resolved, State::Open) => {
-                self.open += 1;
-                self.resolved.iter_mut().for_each(|list| list.retain(|other| other != id));
-            }
-            (State::Open, State::Resolved) => {
-                self.open -= 1;
-                self.resolved[list].push_back(id.clone());
-                if let Some(oldest) =
-                    (self.resolved[list].len() > MAX_RESOLVED).then(|| self.resolved[list].pop_front()).flatten()
-                {
-                    self.forget(&oldest);
-                }
-            }
-            _ => {}
-        }
-        self.note_waiting(id, now);
-    }
-
-    fn note_limit(&mut self, detail: String) {
-        self.unsaid.extend((!matches!(self.unsaid.last(), Some(Event::Blind(_)))).then(|| Event::limit(detail)));
-    }
-
-    fn add(&mut self, incident: Incident, now: Time) -> Option<Name> {
-        let room = match incident.severity {
-            _ if incident.kind == Kind::OffsetLost => MAX_OPEN,
-            Severity::Info => MAX_OPEN / 2,
-            Severity::Warning => MAX_OPEN / 4 * 3,
-            Severity::Critical => MAX_OPEN,
+        incident.state = if outcome.is_some() { State::Resolved } else { State::Open };
+        let list = match outcome {
+            Some(_) => List::Resolved { is_note: incident.severity == Severity::Info },
+            None if incident.needs_closing() => List::Unclosed(incident.first_seen),
+            None => List::Open,
         };
-        if self.open.saturating_sub(self.unclosed.len()) >= room {
-            self.note_limit(format!(
-                "too many incidents are open: at most {MAX_OPEN} are followed, and mild ones give way"
-            ));
+        let is_newly_filed = self.capacity.file(id, &mut entry.slot, Some(list));
+        if let Some(oldest) = self.capacity.overdue_loss(entry.slot).filter(|_| is_newly_filed) {
+            self.note_limit("the oldest of the losses that are neither recovered nor accepted has expired");
+            self.set_end(&oldest, Some(now), now);
+        }
+        while let Some(oldest) = self.capacity.overdue_resolved() {
+            self.forget(&oldest);
+        }
+    }
+
+    fn note_limit(&mut self, consequence: &str) {
+        let is_new = !matches!(self.unsaid.last(), Some(Event::Blind(_)));
+        self.unsaid.extend(is_new.then(|| Event::Blind(BlindSpot::over_budget(consequence))));
+    }
+
+    fn add(&mut self, incident: Incident, holder: Holder, now: Time) -> Option<Name> {
+        let mut slot = Slot::new(&incident, holder.client);
+        if !self.capacity.admits(&incident, slot) {
+            self.note_limit("some incidents are not opened, the mild ones first");
             return None;
         }
         let is_alike = |it: &Incident| {
@@ -241,13 +225,14 @@ impl Incidents {
         let (id, incident) = (incident.id.clone(), Incident { state: State::Open, ..incident });
         self.nearby.entry((incident.topic.clone(), incident.partition)).or_default().push(id.clone());
         let (shown, counted, ends_at, followed, reporters, inherited, dates) = Default::default();
-        let (waits_since, broker, advice_around) = Default::default();
+        let (broker, advice_around) = Default::default();
+        self.capacity.file(&id, &mut slot, Some(List::Open));
         let entry = Entry {
             incident,
             shown,
             counted,
             ends_at,
-            waits_since,
+            slot,
             followed,
             reporters,
             inherited,
@@ -256,12 +241,12 @@ impl Incidents {
             advice_around,
         };
         self.entries.insert(id.clone(), entry);
-        self.open += 1;
         Some(id)
     }
 
     fn forget(&mut self, id: &Name) {
-        let Some(Entry { incident, shown, followed, .. }) = self.entries.remove(id) else { return };
+        let Some(Entry { incident, shown, followed, mut slot, .. }) = self.entries.remove(id) else { return };
+        self.capacity.file(id, &mut slot, None);
         // It may have been filed before its topic had a name.
         for place in [(incident.topic, incident.partition), (None, incident.partition)] {
             if self.nearby.get_mut(&place).is_some_and(|ids| (ids.retain(|other| other != id), ids.is_empty()).1) {

@@ -33,21 +33,27 @@ pub use entry::{Entry, Fetch, Who};
 pub use group::Group;
 pub use key::{Key, Partition, Reader};
 pub use log::Log;
-pub use ranges::{Ranges, Status};
+pub use ranges::{Ranges, Span, Status};
 pub use run::*;
 pub use shares::{Miss, MissedBy, Shares};
-pub use topics::{Current, Learned, MAX_TOPIC_IDS, Topics, tag_of};
+pub use topics::{Current, Learned, Topics, tag_of};
 
-use crate::model::{Name, Row, Time, TopicRef};
+use crate::model::{Name, Row, Time, TopicRef, bytes_of, name_bytes};
 
 /// How soon positions show the bounds that another reader's fetches have brought.
 const SHARE_BOUNDS_AFTER: Duration = Duration::from_secs(1);
+/// What each costs beyond its own fields: its places in the tables here, and the outputs' copies and replies.
+const POSITION_BYTES: usize = 500;
+const GROUP_BYTES: usize = 1_200;
+const LOG_BYTES: usize = 400;
 
 #[derive(Default)]
 pub struct Ledger {
     pub topics: Topics,
     /// The one that was last reached, for advised commands.
     pub broker: Option<Name>,
+    /// At least what it has grown by since this was last cleared.
+    pub growth: usize,
     logs: HashMap<Partition, Log>,
     /// The same partitions, by topic.
     partitions: BTreeSet<Partition>,
@@ -103,6 +109,27 @@ impl Ledger {
         groups.flat_map(|(reader, group)| group.accounts.iter().map(move |(partition, it)| (reader, partition, &**it)))
     }
 
+    pub fn groups(&self) -> impl Iterator<Item = (&Reader, &Group)> {
+        self.groups.iter()
+    }
+
+    /// With its part in the logs that it reads.
+    pub fn bytes_of(&self, reader: &Reader, group: &Group) -> usize {
+        let log = LOG_BYTES * self.logs.len() / self.positions.max(1);
+        let each = group.accounts.iter().map(|(partition, account)| position_bytes(reader, partition, account) + log);
+        GROUP_BYTES + bytes_of(&group.members) + bytes_of(&group.topics) + each.sum::<usize>()
+    }
+
+    pub fn forget_unread_topics(&mut self) {
+        let read = HashSet::<_>::from_iter(self.partitions.iter().filter_map(Partition::topic));
+        self.topics.retain(|name| read.contains(name));
+    }
+
+    pub fn keys_of(&self, reader: &Reader) -> Vec<Key> {
+        let partitions = self.groups.get(reader).into_iter().flat_map(|group| group.accounts.keys());
+        partitions.map(|partition| Key { reader: reader.clone(), partition: partition.clone() }).collect()
+    }
+
     /// In a fixed order, so that the same input always gives the same output.
     pub fn keys(&self, is_match: impl Fn(&Partition, &Account) -> bool) -> Vec<Key> {
         let found = self.accounts().filter(|(_, partition, account)| is_match(partition, account));
@@ -133,19 +160,26 @@ impl Ledger {
         let (log, group) =
             (self.logs.entry(key.partition.clone()).or_default(), self.groups.entry(key.reader.clone()).or_default());
         let mut member = std::mem::take(group.member_mut(who.member));
+        if group.accounts.is_empty() {
+            (group.since, self.growth) = (now, self.growth + GROUP_BYTES);
+        }
         let account = group.accounts.entry(key.partition.clone()).or_insert_with(|| {
             if log.readers.is_empty() {
                 self.partitions.insert(key.partition.clone());
             }
             crate::model::make_room(&mut log.readers);
             log.readers.push(key.reader.clone());
-            self.positions += 1;
-            Box::new(Account { active_at: now, ..Account::default() })
+            let account = Account { active_at: now, ..Account::default() };
+            self.growth += position_bytes(&key.reader, &key.partition, &account) + LOG_BYTES;
+            (self.positions, group.holder) = (self.positions + 1, who.holder.unwrap_or(group.holder));
+            Box::new(account)
         });
+        let bytes = account.bytes();
         let before = (account.milestones(), member.progressed_at, log.start);
         let next_run = &mut self.next_run;
         let outcome = change(&mut Entry { account, log, member: &mut member, who, topic: topic.tag(), next_run, now });
         account.trouble.take_if(|trouble| trouble.is_empty());
+        self.growth += account.bytes().saturating_sub(bytes);
         group.has_commits |=
             account.runs.last().is_some_and(|run| run.commit.is_some() || run.told().is_some_and(|it| it.offset >= 0));
         if !std::mem::replace(&mut account.is_outdated, true) {
@@ -224,8 +258,7 @@ impl Ledger {
     }
 
     pub fn touch_group(&mut self, group: &Name) {
-        let partitions = self.groups.get(&Reader::Group(group.clone())).into_iter().flat_map(|it| it.accounts.keys());
-        Vec::from_iter(partitions.map(|partition| Key::of(group, partition))).iter().for_each(|key| self.touch(key));
+        self.keys_of(&Reader::Group(group.clone())).iter().for_each(|key| self.touch(key));
     }
 
     /// The group was seen to read a topic when that had `count` partitions.
@@ -258,11 +291,16 @@ impl Ledger {
         {
             if self.account_mut(&key).is_some_and(|account| account.due.take_if(|own| *own == due).is_some()) {
                 self.touch(&key);
+                // A verdict must not wait behind positions that only have to be published.
+                self.urgent.push(key);
             }
         }
-        let key = self.outdated.pop_front()?;
-        self.account_mut(&key).into_iter().for_each(|account| account.is_outdated = false);
-        Some(key)
+        loop {
+            let key = self.outdated.pop_front()?;
+            if self.account_mut(&key).is_some_and(|account| std::mem::take(&mut account.is_outdated)) {
+                return Some(key);
+            }
+        }
     }
 
     fn note_progress(&mut self, reader: &Reader, member: MemberId) {
@@ -300,4 +338,9 @@ impl Ledger {
             self.touch(&key);
         }
     }
+}
+
+/// Each may have come with its own copies of its names, and a deadline may hold those of one that is gone.
+fn position_bytes(reader: &Reader, partition: &Partition, account: &Account) -> usize {
+    POSITION_BYTES + account.bytes() + 2 * name_bytes(reader.name().into_iter().chain(partition.topic()))
 }

@@ -1,6 +1,9 @@
 //! Where a group, or a reader without one, stands on a partition, as people and programs read it.
 
+mod packed;
+
 use jiff::Timestamp;
+pub use packed::{Head, PackedPosition};
 use serde::{Deserialize, Serialize};
 
 use super::damage::Range;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use wildmatch::WildMatch;
 
 use super::rules::Rules;
-use crate::model::Name;
+use crate::model::{Budget, Name};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -40,8 +40,7 @@ pub struct Settings {
     pub exports_runs: bool,
     /// About how many are reported at once. The rest wait for later ticks.
     pub positions_a_tick: usize,
-    /// In one cluster.
-    pub max_positions: usize,
+    pub budget: Budget,
 }
 
 impl Default for Settings {
@@ -67,7 +66,7 @@ impl Default for Settings {
             is_one_of_a_fleet: false,
             exports_runs: false,
             positions_a_tick: 4_000,
-            max_positions: 200_000,
+            budget: Budget::default(),
         }
     }
 }

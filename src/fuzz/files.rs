@@ -57,7 +57,7 @@ fn use_records(records: Vec<Record>) {
     groups.iter().for_each(|group| _ = report::groups::describe(group, None));
     _ = (report::groups::overview(&groups, None), report::incidents::table(&incidents, None));
 
-    let positions = latest.positions().map(|sighted| (*sighted.position).clone()).collect();
+    let positions = latest.positions().map(|sighted| sighted.position.clone()).collect();
     let incidents = incidents.iter().map(|incident| (**incident).clone()).collect();
     let mut engine = Engine::new(Settings::default());
     engine.step(Time::default(), Input::Remembered { positions, incidents });

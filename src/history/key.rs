@@ -1,10 +1,10 @@
 //! What makes two positions the same one at different times.
 
-use crate::engine::Position;
+use crate::engine::{PackedPosition, Position};
 use crate::model::{Name, TopicRef};
 
-/// As many as a hub holds. Past this, a reader of history drops the tenth that has been idle longest.
-pub const MAX_POSITIONS: usize = 400_000;
+/// More than a hub holds in 4 GiB. Past this, a reader of history drops the tenth that has been idle longest.
+pub const MAX_POSITIONS: usize = 4_000_000;
 
 /// Sorts a group's positions together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +46,8 @@ impl Key {
 }
 
 /// The keys to drop once there are more than [`MAX_POSITIONS`].
-pub fn idlest<'a>(positions: impl Iterator<Item = &'a Position>) -> Vec<Key> {
+pub fn idlest<'a>(positions: impl Iterator<Item = &'a PackedPosition>) -> Vec<Key> {
     let mut positions: Vec<_> = positions.collect();
-    positions.sort_by_key(|position| (position.assigned, position.active_at()));
-    positions.into_iter().take(MAX_POSITIONS / 10).map(Key::of).collect()
+    positions.sort_by_cached_key(|position| (position.assigned, position.unpack().active_at()));
+    positions.into_iter().take(MAX_POSITIONS / 10).map(|position| Key::of(&position.unpack())).collect()
 }

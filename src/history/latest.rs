@@ -9,7 +9,7 @@ use super::key::{self, Key, MAX_POSITIONS};
 use super::names::Names;
 use super::record::{Checkpoint, Record, Watch};
 use super::table::Table;
-use crate::engine::{Incident, Position, Recoveries, State};
+use crate::engine::{Incident, PackedPosition, Position, Recoveries, State};
 use crate::model::Name;
 
 /// More than an engine lists. Past this a tenth is dropped: resolved, mild and old ones first.
@@ -45,7 +45,7 @@ pub struct Latest {
 pub struct Sighted {
     pub at: Timestamp,
     pub instance: Name,
-    pub position: Arc<Position>,
+    pub position: PackedPosition,
 }
 
 impl Latest {
@@ -60,7 +60,7 @@ impl Latest {
             Record::Incident { at, incident } => self.add_incident(at, incident),
             Record::Checkpoint(Checkpoint { at, instance, positions, .. }) => {
                 for position in positions {
-                    self.add_position(Sighted { at, instance: instance.clone(), position });
+                    self.add_position(at, instance.clone(), Arc::unwrap_or_clone(position));
                 }
             }
             Record::Coverage(watch) => self.add_watch(watch),
@@ -114,15 +114,15 @@ impl Latest {
         self.watches.values()
     }
 
-    fn add_position(&mut self, mut new: Sighted) {
-        Arc::get_mut(&mut new.position).into_iter().for_each(|position| self.names.share_in(position));
-        let key = Key::of(&new.position);
+    fn add_position(&mut self, at: Timestamp, instance: Name, mut position: Position) {
+        self.names.share_in(&mut position);
+        let (key, new) = (Key::of(&position), Sighted { at, instance, position: (&position).into() });
         match self.positions.get(&key) {
             Some(old) if !self.is_later(&new, old) => return,
             Some(_) => {}
             None => self.make_room_for_position(),
         }
-        for earlier in Key::earlier_names(&new.position) {
+        for earlier in Key::earlier_names(&position) {
             if self.positions.get(&earlier).is_some_and(|old| self.is_later(&new, old)) {
                 self.positions.remove(&earlier);
             }
@@ -132,7 +132,7 @@ impl Latest {
 
     /// An instance that has lost a partition still reports it, so its later word is not the better one.
     fn is_later(&self, new: &Sighted, old: &Sighted) -> bool {
-        let rank = |sighted: &Sighted| (sighted.position.active_at(), sighted.at);
+        let rank = |sighted: &Sighted| (sighted.position.unpack().active_at(), sighted.at);
         match self.order {
             Order::AsWritten => true,
             Order::ByTime if new.instance == old.instance => new.at >= old.at,
@@ -142,7 +142,7 @@ impl Latest {
 
     fn make_room_for_position(&mut self) {
         if self.positions.len() >= MAX_POSITIONS {
-            for key in key::idlest(self.positions.values().map(|sighted| &*sighted.position)) {
+            for key in key::idlest(self.positions.values().map(|sighted| &sighted.position)) {
                 self.positions.remove(&key);
                 self.dropped += 1;
             }

@@ -5,23 +5,22 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::Record;
+use super::PackedRecord;
 use crate::coverage::Coverage;
-use crate::model::BlindSpot;
+use crate::model::{BlindSpot, Part};
 
-/// A batch of any size is taken while fewer rows than this wait, so that a large snapshot gets through.
-const MAX_WAITING_ROWS: usize = 100_000;
 const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(2);
 
 pub struct Batch {
-    pub records: Vec<Record>,
+    pub records: Vec<PackedRecord>,
     /// It holds the whole latest state, so nothing before it is needed to know that.
     pub is_snapshot: bool,
 }
 
 #[derive(Default)]
 struct Shared {
-    rows: AtomicUsize,
+    bytes: AtomicUsize,
+    batches: AtomicUsize,
     wants_snapshot: AtomicBool,
 }
 
@@ -45,7 +44,8 @@ pub fn channel(coverage: Coverage, when_full: BlindSpot) -> (Outlet, Inbox) {
 
 impl Outlet {
     pub(super) fn send(&self, batch: Batch) {
-        let is_full = || self.shared.rows.load(Relaxed) >= MAX_WAITING_ROWS;
+        // The outlets share their records, so each may hold the whole part.
+        let is_full = || self.shared.bytes.load(Relaxed) >= self.coverage.budget.of(Part::Records);
         let has_writer = || Arc::strong_count(&self.shared) > 1;
         while is_full() && self.coverage.time.is_past() && has_writer() {
             std::thread::sleep(LOOK_FOR_ROOM_EVERY);
@@ -54,8 +54,9 @@ impl Outlet {
             self.shared.wants_snapshot.store(true, Relaxed);
             return self.coverage.report(self.when_full.clone());
         }
-        self.shared.rows.fetch_add(batch.rows(), Relaxed);
-        // If the writer has died, the rows pile up, and that is reported above.
+        self.shared.bytes.fetch_add(batch.bytes(), Relaxed);
+        self.shared.batches.fetch_add(1, Relaxed);
+        // If the writer has died, the bytes pile up, and that is reported above.
         _ = self.sender.send(batch);
     }
 
@@ -68,12 +69,13 @@ impl Outlet {
 impl Inbox {
     pub fn next(&self, patience: Duration) -> Result<Batch, RecvTimeoutError> {
         let batch = self.receiver.recv_timeout(patience)?;
-        self.shared.rows.fetch_sub(batch.rows(), Relaxed);
+        self.shared.bytes.fetch_sub(batch.bytes(), Relaxed);
+        self.shared.batches.fetch_sub(1, Relaxed);
         Ok(batch)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.shared.rows.load(Relaxed) == 0
+        self.shared.batches.load(Relaxed) == 0
     }
 
     pub fn ask_for_snapshot(&self) {
@@ -82,8 +84,13 @@ impl Inbox {
 }
 
 impl Batch {
-    fn rows(&self) -> usize {
-        self.records.iter().map(Record::rows).sum()
+    pub fn of(records: impl IntoIterator<Item = impl Into<PackedRecord>>) -> Self {
+        Self { records: records.into_iter().map(Into::into).collect(), is_snapshot: false }
+    }
+
+    /// A snapshot is sent only once it has been asked for, and must get through however large it is.
+    fn bytes(&self) -> usize {
+        if self.is_snapshot { 0 } else { self.records.iter().map(PackedRecord::bytes).sum() }
     }
 }
 
@@ -95,11 +102,11 @@ mod tests {
 
     #[test]
     fn a_full_outlet_drops_the_present_and_holds_up_the_past() {
-        let record = checkpoint("a", 1, [position(0, 100, 1)]);
+        let record = PackedRecord::from(checkpoint("a", 1, [position(0, 100, 1)]));
         for (time, expected) in [(TimeSource::default(), 1), (TimeSource::of_packets(Time::default()), 2)] {
             let (outlet, inbox) = channel(Coverage::on(time), BlindSpot::new(Reason::OutputBlocked, ""));
-            let batch = |rows: usize| Batch { records: vec![record.clone(); rows], is_snapshot: false };
-            outlet.send(batch(MAX_WAITING_ROWS));
+            let batch = |count: usize| Batch::of(vec![record.clone(); count]);
+            outlet.send(batch(outlet.coverage.budget.of(Part::Records).div_ceil(record.bytes())));
             let (last, (is_sending, sent)) = (batch(1), mpsc::channel::<()>());
             std::thread::spawn(move || drop((outlet.send(last), is_sending)));
             _ = sent.recv_timeout(if expected == 1 { Duration::MAX } else { Duration::from_millis(200) });

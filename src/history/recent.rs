@@ -2,21 +2,19 @@
 
 use std::collections::VecDeque;
 
-use jiff::Timestamp;
-
 use super::key::{Key, Reader};
 use crate::engine::Position;
-use crate::model::{Name, TopicId, TopicRef};
+use crate::model::{Name, Time, TopicId};
 
-/// Some 50,000 commits: four hours of 100 busy partitions, at the default interval.
+/// Some 60,000 commits: five hours of 100 busy partitions, at the default interval.
 const MAX_BYTES: usize = 6 << 20;
 
 /// The part of a position that an export needs.
 #[derive(Clone)]
 pub struct Commit {
     pub offset: i64,
-    at: Option<Timestamp>,
-    leader_epoch: Option<i32>,
+    at: Option<Time>,
+    leader_epoch: i32,
     metadata: Option<Name>,
     topic_id: Option<TopicId>,
 }
@@ -25,8 +23,8 @@ impl Commit {
     pub fn of(position: &Position) -> Option<Self> {
         Some(Self {
             offset: position.committed_offset?,
-            at: position.committed_by(),
-            leader_epoch: position.committed_leader_epoch,
+            at: position.committed_by().map(Time::from),
+            leader_epoch: position.committed_leader_epoch.unwrap_or(-1),
             metadata: position.committed_metadata.clone(),
             topic_id: position.topic_id,
         })
@@ -36,22 +34,21 @@ impl Commit {
         Position {
             cluster_id: key.cluster_id.clone(),
             group: Some(group.clone()),
-            topic: match &key.topic {
-                TopicRef::Name(name) => Some(name.clone()),
-                TopicRef::Id(_) => None,
-            },
+            topic: key.topic.name().cloned(),
             topic_id: self.topic_id,
             partition: key.partition,
             committed_offset: Some(self.offset),
-            committed_at: self.at,
-            committed_leader_epoch: self.leader_epoch,
+            committed_at: self.at.map(Into::into),
+            committed_leader_epoch: Some(self.leader_epoch).filter(|epoch| *epoch >= 0),
             committed_metadata: self.metadata,
             ..Position::default()
         }
     }
 
-    fn bytes(&self) -> usize {
-        size_of::<(Key, Self)>() + self.metadata.as_ref().map_or(0, |metadata| metadata.len())
+    /// A long name may have no other holder by now.
+    fn bytes(&self, key: &Key) -> usize {
+        let group = if let Reader::Group(group) = &key.reader { group.len().saturating_sub(64) } else { 0 };
+        size_of::<(Key, Self)>() + self.metadata.as_ref().map_or(0, |metadata| metadata.len()) + group
     }
 }
 
@@ -68,12 +65,12 @@ impl Recent {
         if self.commits.len() == self.commits.capacity() {
             self.commits.reserve_exact(1 + self.commits.len() / 16);
         }
-        self.bytes += commit.bytes();
+        self.bytes += commit.bytes(&key);
         self.commits.push_back((key, commit));
         while self.bytes > MAX_BYTES
-            && let Some((_, oldest)) = self.commits.pop_front()
+            && let Some((key, oldest)) = self.commits.pop_front()
         {
-            (self.bytes, self.has_dropped) = (self.bytes - oldest.bytes(), true);
+            (self.bytes, self.has_dropped) = (self.bytes - oldest.bytes(&key), true);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::model::Name;
 
 pub const FORMAT: u64 = 1;
 /// This keeps most lines under 16 KiB, where container runtimes split them.
-const MAX_POSITIONS_PER_LINE: usize = 20;
+pub(super) const MAX_POSITIONS_PER_LINE: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -197,15 +197,6 @@ impl Record {
 
     pub fn is_known_type(name: &str) -> bool {
         ["incident", "checkpoint", "coverage", "recovery"].contains(&name)
-    }
-
-    /// What it costs to hold, in positions or their like.
-    pub fn rows(&self) -> usize {
-        match self {
-            Self::Checkpoint(checkpoint) => checkpoint.positions.len(),
-            Self::Incident { .. } | Self::Coverage(_) => 5,
-            Self::Recovery { .. } => 1,
-        }
     }
 }
 

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Latest;
 use super::outlet::{Batch, Outlet};
 use super::record::{Occasion, Ongoing, Record, Watch};
 use super::tracker::Tracker;
+use super::{Latest, PackedRecord};
 use crate::coverage::Coverage;
-use crate::engine::{Incident, Input, Place, Position, Recovery, Severity};
+use crate::engine::{Incident, Input, PackedPosition, Place, Position, Recovery, Severity};
 use crate::model::Name;
 
 /// The pace of snapshots, and of incidents whose count or evidence grew.
@@ -23,6 +23,9 @@ const CATCH_UP_EVERY: Duration = Duration::from_millis(500);
 const MAX_REPEATS_AT_ONCE: usize = 8;
 /// A log collector keeps only so much, and what it keeps should name every assigned partition.
 const REPEAT_IDLE_EVERY: Duration = Duration::from_secs(3600);
+/// A large checkpoint is written in parts, so that it neither fills the outlets nor takes a core.
+const POSITIONS_A_PART: usize = 5_000;
+const PARTS_APART: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Mutex<State>>);
@@ -51,6 +54,9 @@ struct State {
     caught_up_at: Instant,
     checkpointed_at: Instant,
     repeated_idle_at: Instant,
+    /// Of the checkpoint that is under way: when its last part was written, and whether it repeats idle positions.
+    part_at: Instant,
+    is_with_idle: bool,
 }
 
 impl Recorder {
@@ -76,20 +82,22 @@ impl Recorder {
             caught_up_at: now,
             checkpointed_at: now,
             repeated_idle_at: now,
+            part_at: now,
+            is_with_idle: false,
         })))
     }
 
     /// Takes on what an earlier run left, starts the folder's next file with it, and gives it for the engine.
     /// If the folder has opened late, the commits and incidents of this run are the newer ones.
-    pub fn resume(&self, earlier: &Latest, folder: Outlet) -> Input {
+    pub fn resume(&self, mut earlier: Latest, folder: Outlet) -> Input {
         let mut state = self.state();
-        let has_commit = |position: &Position| position.committed_offset.is_some();
-        let is_wanted = |old: &Position| {
-            (has_commit(old) || !old.runs.is_empty()) && !state.tracker.last_of(old).is_some_and(has_commit)
-        };
-        let commits = earlier.positions().filter(|sighted| is_wanted(&sighted.position));
-        let positions: Vec<_> = commits.map(|s| Position { assigned: false, ..(*s.position).clone() }).collect();
-        positions.iter().for_each(|position| state.tracker.remember(Arc::new(position.clone())));
+        let mut positions = Vec::new();
+        for old in earlier.take_positions().into_iter().map(|sighted| sighted.position.unpack()) {
+            let is_outdated = state.tracker.last_of(&old).is_some_and(|new| new.committed_offset.is_some());
+            if (old.committed_offset.is_some() || !old.runs.is_empty()) && !is_outdated {
+                positions.push(state.tracker.remember(&Position { assigned: false, ..old }));
+            }
+        }
         let mut incidents = Vec::new();
         for record in earlier.incident_records() {
             if let Record::Incident { incident, .. } = &record {
@@ -119,7 +127,7 @@ impl Recorder {
     }
 
     /// Takes a position, or `None` for one that is gone, and what it was before.
-    pub fn note_position(&self, before: Option<&Position>, position: Option<Arc<Position>>) {
+    pub fn note_position(&self, before: Option<&PackedPosition>, position: Option<(&Position, PackedPosition)>) {
         let mut state = self.state();
         let undone = state.tracker.update(before, position);
         state.checkpoint(Occasion::BeforeTrouble, undone.as_slice());
@@ -150,11 +158,11 @@ impl Recorder {
     }
 
     /// Checkpoints of every commit of `group` that is still in memory.
-    pub fn past_of(&self, group: &Name) -> Vec<Record> {
+    pub fn past_of(&self, group: &Name) -> impl Iterator<Item = Record> + use<> {
         let mut state = self.state();
         let past = state.tracker.past_of(group);
         let reason = if state.tracker.has_dropped() { Occasion::Thinned } else { Occasion::Snapshot };
-        Record::checkpoints(state.stamp(), &state.instance, reason, &past)
+        PackedRecord::checkpoints(state.stamp(), &state.instance, reason, &past).into_iter().map(PackedRecord::unpack)
     }
 
     /// Writes what has fallen due. Call it several times a second.
@@ -166,9 +174,11 @@ impl Recorder {
         state.write_news();
         let revoked = state.tracker.take_revoked();
         state.checkpoint(Occasion::Revoked, &revoked);
-        if is_due(&mut state.checkpointed_at, state.interval) {
-            let with_idle = is_due(&mut state.repeated_idle_at, REPEAT_IDLE_EVERY);
-            state.write_changes(Occasion::Interval, with_idle);
+        if state.tracker.is_midway() {
+            is_due(&mut state.part_at, PARTS_APART).then(|| state.write_part());
+        } else if is_due(&mut state.checkpointed_at, state.interval) {
+            (state.is_with_idle, state.part_at) = (is_due(&mut state.repeated_idle_at, REPEAT_IDLE_EVERY), now);
+            state.write_part();
         }
         if is_due(&mut state.caught_up_at, CATCH_UP_EVERY) {
             state.catch_up(MAX_REPEATS_AT_ONCE);
@@ -179,7 +189,9 @@ impl Recorder {
     pub fn finish(&self) {
         let mut state = self.state();
         state.write_news();
-        state.write_changes(Occasion::Exit, false);
+        let changed = state.tracker.take_changed(false);
+        state.checkpoint(Occasion::Exit, &changed);
+        state.end_checkpoint();
         (state.stdout, state.folder, state.journal, state.journal_of_hub) = (None, None, None, None);
     }
 
@@ -189,11 +201,19 @@ impl Recorder {
 }
 
 impl State {
-    fn write_changes(&mut self, reason: Occasion, with_idle: bool) {
+    fn write_part(&mut self) {
+        // The past can wait for its writers.
+        let most = if self.coverage.time.is_past() { usize::MAX } else { POSITIONS_A_PART };
+        let changed = self.tracker.take_next_changed(self.is_with_idle, most);
+        self.checkpoint(Occasion::Interval, &changed);
+        if !self.tracker.is_midway() {
+            self.end_checkpoint();
+        }
+    }
+
+    fn end_checkpoint(&mut self) {
         self.troubled.clear();
-        let changed = self.tracker.take_changed(with_idle);
-        self.checkpoint(reason, &changed);
-        if with_idle {
+        if std::mem::take(&mut self.is_with_idle) {
             self.publish_open_incidents();
         }
         let watch = self.watch(self.covered_until);
@@ -206,7 +226,7 @@ impl State {
     fn write_news(&mut self) {
         let [gone_back, news] = self.tracker.take_news().map(|positions| match positions.is_empty() {
             true => Vec::new(),
-            false => Record::checkpoints(self.stamp(), &self.instance, Occasion::Progress, &positions),
+            false => PackedRecord::checkpoints(self.stamp(), &self.instance, Occasion::Progress, &positions),
         });
         self.send(gone_back, false);
         self.publish(news);
@@ -215,7 +235,7 @@ impl State {
     fn catch_up(&mut self, max_repeats: usize) {
         let ids: Vec<Name> = std::iter::from_fn(|| self.repeated.pop_first()).take(max_repeats).collect();
         let incidents = ids.iter().filter_map(|id| self.incidents.incident(id).cloned());
-        self.send(incidents.map(|(at, incident)| Record::Incident { at, incident }).collect(), false);
+        self.send(Vec::from_iter(incidents.map(|(at, incident)| Record::Incident { at, incident })), false);
         self.make_up_for_journal();
         if !self.is_muted && self.folder.as_ref().is_some_and(Outlet::take_wish_for_snapshot) {
             self.send_snapshot();
@@ -226,34 +246,36 @@ impl State {
     /// partition, and only the first needs the whole group written.
     fn checkpoint_before(&mut self, incident: &Incident) {
         let Some(group) = &incident.group else { return };
-        let is_first = self.troubled.insert(group.clone());
-        let is_own = |position: &Position| position.partition == incident.partition && position.topic == incident.topic;
-        let commits = self.tracker.take_commits(group, |position| is_first || is_own(position));
+        let only = (!self.troubled.insert(group.clone())).then_some((&incident.topic, incident.partition));
+        let commits = self.tracker.take_commits(group, only);
         self.checkpoint(Occasion::BeforeTrouble, &commits);
     }
 
-    fn checkpoint(&mut self, reason: Occasion, positions: &[Arc<Position>]) {
+    fn checkpoint(&mut self, reason: Occasion, positions: &[PackedPosition]) {
         if !positions.is_empty() {
-            let records = Record::checkpoints(self.stamp(), &self.instance, reason, positions);
+            let records = PackedRecord::checkpoints(self.stamp(), &self.instance, reason, positions);
             self.send(records, true);
         }
     }
 
+    fn snapshot(&mut self) -> Batch {
+        let mut records =
+            PackedRecord::checkpoints(self.stamp(), &self.instance, Occasion::Snapshot, &self.tracker.all());
+        records.extend(self.incidents.incident_records().into_iter().chain(self.recovery_records()).map(Into::into));
+        Batch { records, is_snapshot: true }
+    }
+
     fn send_snapshot(&mut self) {
-        let mut records = Record::checkpoints(self.stamp(), &self.instance, Occasion::Snapshot, &self.tracker.all());
-        records.extend(self.incidents.incident_records());
-        records.extend(self.recovery_records());
-        records.push(Record::Coverage(self.watch(Timestamp::MIN)));
-        if let Some(folder) = &self.folder {
-            folder.send(Batch { records, is_snapshot: true });
-        }
+        let mut snapshot = self.snapshot();
+        snapshot.records.push(Record::Coverage(self.watch(Timestamp::MIN)).into());
+        self.folder.as_ref().inspect(|folder| folder.send(snapshot));
     }
 
     /// The folder and the journal get everything, and stdout only news.
-    fn send(&self, records: Vec<Record>, is_news: bool) {
+    fn send(&self, records: Vec<impl Into<PackedRecord> + Clone>, is_news: bool) {
         let outlets = self.folder.iter().chain(&self.journal).chain(self.stdout.iter().filter(|_| is_news));
         for outlet in outlets.filter(|_| !records.is_empty() && !self.is_muted) {
-            outlet.send(Batch { records: records.clone(), is_snapshot: false });
+            outlet.send(Batch::of(records.iter().cloned()));
         }
     }
 

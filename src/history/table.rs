@@ -1,6 +1,7 @@
 //! A sorted map from a position's [`Key`]. It keeps one key for many neighbouring partitions, which halves its size.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use super::key::{Key, Reader};
 use crate::model::make_room;
@@ -61,8 +62,10 @@ impl<V> Table<V> {
         self.blocks.values().flatten().map(|(_, value)| value)
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.blocks.values_mut().flatten().map(|(_, value)| value)
+    /// Those in the blocks from `first` on, each with the key of its block.
+    pub fn blocks_from(&mut self, first: Option<&Key>) -> impl Iterator<Item = (&Key, impl Iterator<Item = &mut V>)> {
+        let blocks = self.blocks.range_mut((first.map_or(Bound::Unbounded, Bound::Included), Bound::Unbounded));
+        blocks.map(|(key, block)| (key, block.iter_mut().map(|(_, value)| value)))
     }
 
     pub fn into_values(self) -> impl Iterator<Item = V> {

@@ -59,7 +59,7 @@ fn line(record: &Record) -> String {
 }
 
 fn offsets(latest: &Latest) -> Vec<i64> {
-    latest.positions().filter_map(|sighted| sighted.position.committed_offset).collect()
+    latest.positions().filter_map(|sighted| sighted.position.unpack().committed_offset).collect()
 }
 
 #[test]

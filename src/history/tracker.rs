@@ -1,15 +1,14 @@
 //! Every position as it last stood, and which of them the next checkpoint must hold.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::key::{Key, Reader};
 use super::recent::{Commit, Recent};
 use super::table::Table;
-use crate::engine::Position;
+use crate::engine::{PackedPosition, Position};
 use crate::model::Name;
 
-pub type Positions = Vec<Arc<Position>>;
+pub type Positions = Vec<PackedPosition>;
 
 #[derive(Default)]
 pub struct Tracker {
@@ -20,10 +19,12 @@ pub struct Tracker {
     news: BTreeSet<Key>,
     gone_back: BTreeSet<Key>,
     recent: Recent,
+    /// Where a checkpoint that is taken in parts goes on.
+    next_block: Option<Key>,
 }
 
 struct Entry {
-    position: Arc<Position>,
+    position: PackedPosition,
     has_changed: bool,
     /// As of its last checkpoint.
     written: Option<Commit>,
@@ -31,18 +32,27 @@ struct Entry {
 
 impl Tracker {
     /// Takes on what an earlier run wrote.
-    pub fn remember(&mut self, position: Arc<Position>) {
-        self.entries
-            .insert(&Key::of(&position), Entry { written: Commit::of(&position), position, has_changed: false });
+    pub fn remember(&mut self, position: &Position) -> PackedPosition {
+        let entry = Entry { written: Commit::of(position), position: position.into(), has_changed: false };
+        let packed = entry.position.clone();
+        self.entries.insert(&Key::of(position), entry);
+        packed
     }
 
     /// Takes a position, and what it was `before`. If its commit is going back or vanishing, returns it as it was.
-    pub fn update(&mut self, before: Option<&Position>, new: Option<Arc<Position>>) -> Option<Arc<Position>> {
-        let key = new.as_deref().map(Key::of);
-        if let Some(earlier) = before.map(Key::of).filter(|earlier| Some(earlier) != key.as_ref()) {
+    pub fn update(
+        &mut self,
+        before: Option<&PackedPosition>,
+        new: Option<(&Position, PackedPosition)>,
+    ) -> Option<PackedPosition> {
+        let names = |it: &PackedPosition| [&it.cluster_id, &it.group, &it.topic, &it.client_id].map(Clone::clone);
+        let key = new.as_ref().map(|(position, _)| Key::of(position));
+        let renamed = before.filter(|before| new.as_ref().is_none_or(|(_, packed)| names(before) != names(packed)));
+        if let Some(earlier) = renamed.map(|it| Key::of(&it.unpack())).filter(|it| Some(it) != key.as_ref()) {
             self.entries.remove(&earlier);
         }
-        self.set(&key?, &new?)
+        let (position, packed) = new?;
+        self.set(&key?, position, packed)
     }
 
     /// Those whose commit has gone back or whose holes have changed, and the other news.
@@ -60,20 +70,47 @@ impl Tracker {
 
     /// `with_idle` adds those that are assigned and have not changed.
     pub fn take_changed(&mut self, with_idle: bool) -> Positions {
+        self.next_block = None;
         self.revoked.clear();
-        let due = self.entries.values_mut().filter(|entry| entry.has_changed || (with_idle && entry.position.assigned));
-        due.map(|entry| entry.take(&mut self.recent)).collect()
+        self.take_next_changed(with_idle, usize::MAX)
     }
 
-    /// A group's commits for which `is_wanted` holds, changed or not.
-    pub fn take_commits(&mut self, group: &Name, is_wanted: impl Fn(&Position) -> bool) -> Positions {
+    /// The same, about `most` at a time.
+    pub fn take_next_changed(&mut self, with_idle: bool, most: usize) -> Positions {
+        let mut taken = Vec::new();
+        for (key, block) in self.entries.blocks_from(self.next_block.take().as_ref()) {
+            if taken.len() >= most {
+                self.next_block = Some(key.clone());
+                break;
+            }
+            let due = block.filter(|entry| entry.has_changed || (with_idle && entry.position.assigned));
+            taken.extend(due.map(|entry| entry.take(&mut self.recent)));
+        }
+        taken
+    }
+
+    pub fn mark_all_changed(&mut self) {
+        self.next_block = None;
+        self.entries.blocks_from(None).flat_map(|(_, block)| block).for_each(|entry| entry.has_changed = true);
+    }
+
+    /// Whether [`Self::take_next_changed`] has more to look at.
+    pub fn is_midway(&self) -> bool {
+        self.next_block.is_some()
+    }
+
+    /// A group's commits, changed or not: all, or those on one partition.
+    pub fn take_commits(&mut self, group: &Name, only: Option<(&Option<Name>, i32)>) -> Positions {
         let own = self.entries.of_reader(Reader::Group(group.clone()));
-        let due = own.filter(|entry| entry.position.committed_offset.is_some() && is_wanted(&entry.position));
+        let due = own.filter(|Entry { position, .. }| {
+            only.is_none_or(|(topic, partition)| partition == position.partition && *topic == position.topic)
+                && position.unpack().committed_offset.is_some()
+        });
         due.map(|entry| entry.take(&mut self.recent)).collect()
     }
 
-    pub fn last_of(&self, position: &Position) -> Option<&Position> {
-        self.entries.get(&Key::of(position)).map(|entry| &*entry.position)
+    pub fn last_of(&self, position: &Position) -> Option<Position> {
+        self.entries.get(&Key::of(position)).map(|entry| entry.position.unpack())
     }
 
     pub fn all(&self) -> Positions {
@@ -83,9 +120,9 @@ impl Tracker {
     /// Every commit of `group` that is still in memory; on each partition, oldest first. Then the positions of a
     /// client with that id and no group.
     pub fn past_of(&mut self, group: &Name) -> Positions {
-        let mut past: Positions = self.recent.of(group).map(Arc::new).collect();
+        let mut past: Positions = self.recent.of(group).map(Into::into).collect();
         for Entry { position, written, .. } in self.entries.of_reader(Reader::Group(group.clone())) {
-            past.extend(written.clone().map(|commit| Arc::new(commit.into_position(&Key::of(position), group))));
+            past.extend(written.clone().map(|it| it.into_position(&Key::of(&position.unpack()), group).into()));
             past.push(position.clone());
         }
         past.extend(self.entries.of_reader(Reader::Client(Some(group.clone()))).map(|entry| entry.position.clone()));
@@ -98,46 +135,46 @@ impl Tracker {
     }
 
     /// Returns the position as it was, if its commit is being undone.
-    fn set(&mut self, key: &Key, new: &Arc<Position>) -> Option<Arc<Position>> {
-        let entry = self.entries.get_mut(key);
-        self.news.extend(new.is_news_after(entry.as_ref().map(|entry| &*entry.position)).then(|| key.clone()));
-        let Some(entry) = entry else {
+    fn set(&mut self, key: &Key, new: &Position, packed: PackedPosition) -> Option<PackedPosition> {
+        let known = self.entries.get_mut(key).map(|entry| (entry.position.unpack(), entry));
+        self.news.extend(new.is_news_after(known.as_ref().map(|(old, _)| old)).then(|| key.clone()));
+        let Some((old, entry)) = known else {
             Key::earlier_names(new).for_each(|earlier| self.entries.remove(&earlier));
             self.revoked.extend((!new.assigned && new.committed_offset.is_some()).then(|| key.clone()));
-            self.entries.insert(key, Entry { position: new.clone(), has_changed: true, written: None });
+            self.entries.insert(key, Entry { position: packed, has_changed: true, written: None });
             return None;
         };
-        let undone = (new.committed_offset < entry.position.committed_offset).then(|| entry.take(&mut self.recent));
-        let holes = |it: &Position| (it.topic_id, Vec::from_iter(it.ranges.holes().copied()));
+        let undone = (new.committed_offset < old.committed_offset).then(|| entry.take(&mut self.recent));
+        let has_other_holes = old.topic_id != new.topic_id || !old.ranges.holes().eq(new.ranges.holes());
         // Without a commit, only this tells a later process that the reader did not stay where it had stopped.
-        let is_back = new.read_offset.is_some() && new.assigned && !entry.position.assigned;
-        self.gone_back
-            .extend((undone.is_some() || is_back || holes(&entry.position) != holes(new)).then(|| key.clone()));
-        let old = std::mem::replace(&mut entry.position, new.clone());
-        entry.has_changed = entry.has_changed || without_times(&old) != without_times(new);
+        let is_back = new.read_offset.is_some() && new.assigned && !old.assigned;
+        self.gone_back.extend((undone.is_some() || is_back || has_other_holes).then(|| key.clone()));
         // A reader can come, commit and go between two reports.
         if !new.assigned && (old.assigned || new.committed_offset != old.committed_offset) {
             self.revoked.insert(key.clone());
         }
+        entry.position = packed;
+        entry.has_changed = entry.has_changed || without_times(old) != without_times(new.clone());
         undone
     }
 }
 
 impl Entry {
     /// The position, for a checkpoint.
-    fn take(&mut self, recent: &mut Recent) -> Arc<Position> {
+    fn take(&mut self, recent: &mut Recent) -> PackedPosition {
         self.has_changed = false;
+        let position = self.position.unpack();
         // A repeat of a commit keeps the first time, which says since when the offset has held.
-        if self.written.as_ref().map(|commit| commit.offset) != self.position.committed_offset
-            && let Some(replaced) = std::mem::replace(&mut self.written, Commit::of(&self.position))
+        if self.written.as_ref().map(|commit| commit.offset) != position.committed_offset
+            && let Some(replaced) = std::mem::replace(&mut self.written, Commit::of(&position))
         {
-            recent.push(Key::of(&self.position), replaced);
+            recent.push(Key::of(&position), replaced);
         }
         self.position.clone()
     }
 }
 
 /// An idle reader keeps fetching and committing the same offset, which is no change.
-fn without_times(position: &Position) -> Position {
-    Position { fetched_at: None, committed_at: None, bounds_seen_at: None, runs: Vec::new(), ..position.clone() }
+fn without_times(position: Position) -> Position {
+    Position { fetched_at: None, committed_at: None, bounds_seen_at: None, runs: Vec::new(), ..position }
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{CLOCK_MARGIN, Hub, Settings};
 use crate::client::Batch;
 use crate::coverage::{Lapse, Stage};
-use crate::engine::{Answers, Input, Position};
+use crate::engine::{Answers, Input, PackedPosition};
 use crate::journal::{Content, Delivery, Entry, Unusable};
 use crate::model::{BlindSpot, Clock, Reason};
 use crate::output::Outputs;
@@ -36,7 +36,7 @@ struct Driver<'a> {
     hub: Hub,
     outputs: &'a Outputs,
     /// From the state folder, the latest first. The journal's past is judged without those that came after it.
-    remembered: Vec<Position>,
+    remembered: Vec<PackedPosition>,
     /// Cancelled once the hub's clock has reached the present.
     is_started: CancellationToken,
     /// Since when the journal's past is being read.
@@ -59,7 +59,7 @@ pub fn drive(
     let Input::Remembered { mut positions, incidents } = remembered else { return };
     metrics::describe_counter!(JOURNAL_RECORDS, "Records that a hub has read, by what became of them.");
     metrics::describe_gauge!(JOURNAL_DELAY, "How old the last record was when the hub read it.");
-    positions.sort_unstable_by_key(|position| std::cmp::Reverse(position.active_at()));
+    positions.sort_by_cached_key(|position| std::cmp::Reverse(position.unpack().active_at()));
     let (hub, interval_at) = (Hub::new(settings), Timestamp::UNIX_EPOCH);
     let mut driver = Driver {
         hub,
@@ -227,7 +227,7 @@ impl Driver<'_> {
     }
 
     fn recall(&mut self, before: Timestamp) {
-        let later = self.remembered.partition_point(|position| position.active_at() >= Some(before));
+        let later = self.remembered.partition_point(|position| position.unpack().active_at() >= Some(before));
         let mut older = self.remembered.split_off(later).into_iter().peekable();
         while older.peek().is_some() {
             self.hub.step(Input::Remembered {

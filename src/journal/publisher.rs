@@ -111,7 +111,9 @@ impl Publisher {
     fn take_records(&mut self, mut patience: Duration, runtime: &Runtime) -> RecvTimeoutError {
         loop {
             match self.inbox.next(std::mem::take(&mut patience)) {
-                Ok(batch) => batch.records.iter().for_each(|record| self.enqueue(record, false, runtime)),
+                Ok(batch) => {
+                    batch.records.into_iter().for_each(|record| self.enqueue(&record.unpack(), false, runtime))
+                }
                 Err(end) => return end,
             }
         }

@@ -61,6 +61,10 @@ pub struct BlindSpot {
 }
 
 impl BlindSpot {
+    pub fn over_budget(consequence: &str) -> Self {
+        Self::new(Reason::Limit, format!("the memory budget is too small, so {consequence}"))
+    }
+
     pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
         Self { reason, detail: detail.into() }
     }

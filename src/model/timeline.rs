@@ -1,6 +1,6 @@
 //! When the records at some offsets were written, in bounded memory.
 
-use super::make_room;
+use super::{bytes_of, make_room};
 
 /// More marks than this are thinned, which costs about a sixteenth of the span in precision.
 const MAX_MARKS: usize = 32;
@@ -72,6 +72,10 @@ impl Timeline {
         if self.marks.len() <= MAX_MARKS / 4 {
             self.coarseness = 0;
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        bytes_of(&self.marks)
     }
 
     fn passed(&self) -> usize {

@@ -55,6 +55,12 @@ pub enum TopicRef {
     Id(TopicId),
 }
 
+impl TopicRef {
+    pub fn name(&self) -> Option<&Name> {
+        if let Self::Name(name) = self { Some(name) } else { None }
+    }
+}
+
 impl Default for TopicRef {
     fn default() -> Self {
         Self::Id(TopicId::default())

@@ -19,7 +19,7 @@ pub use gate::Gate;
 use jiff::Timestamp;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::de::{DeserializeOwned, IntoDeserializer};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -28,9 +28,9 @@ use super::packed::Packed;
 use super::page::Page;
 use super::{Views, metrics};
 use crate::coverage::Coverage;
-use crate::engine::{self, Incident, Kind, Position};
+use crate::engine::{self, Head, Incident, Kind, PackedPosition};
 use crate::history::{PositionAt, Recorder};
-use crate::model::Name;
+use crate::model::{Name, Part};
 
 /// Histogram samples pile up until the recorder is scraped or tended.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
@@ -52,7 +52,7 @@ pub struct Admin {
 impl Admin {
     /// Blocks for good. Call it once the Kafka listeners are bound: answering at all then means ready.
     pub fn serve(self, listener: std::net::TcpListener) -> std::io::Result<()> {
-        let recorder = self.recorder.clone();
+        let (recorder, room) = (self.recorder.clone(), self.coverage.budget.of(Part::Replies));
         let address = listener.local_addr()?;
         tracing::info!("the page, metrics and the API are on http://{address}");
         let gate = self.gate.clone().guard(address, &self.coverage);
@@ -85,7 +85,7 @@ impl Admin {
                 }
             });
             tokio::spawn(page.follow_lag());
-            server::serve(tokio::net::TcpListener::from_std(listener)?, router).await
+            server::serve(tokio::net::TcpListener::from_std(listener)?, router, room).await
         })
     }
 }
@@ -115,14 +115,17 @@ struct PositionFilter {
 async fn positions(State(admin): State<Admin>, query: Result<Query<PositionFilter>, QueryRejection>) -> Response {
     #[derive(Serialize)]
     struct Reply {
-        positions: Vec<PositionAt>,
+        #[serde(serialize_with = "one_by_one")]
+        positions: Vec<PackedPosition>,
+    }
+    fn one_by_one<S: Serializer>(positions: &[PackedPosition], serializer: S) -> Result<S::Ok, S::Error> {
+        let now = Timestamp::now();
+        serializer.collect_seq(positions.iter().map(|position| PositionAt::new(position.unpack().into(), now)))
     }
     filtered(query, move |PositionFilter { group, topic }| {
         let is_match =
-            |position: &Position| passes(&group, position.group.as_ref()) && passes(&topic, position.topic.as_ref());
-        let now = Timestamp::now();
-        let positions = admin.views.positions(is_match).into_iter().map(|position| PositionAt::new(position, now));
-        long_json(&Reply { positions: positions.collect() })
+            |position: &Head| passes(&group, position.group.as_ref()) && passes(&topic, position.topic.as_ref());
+        long_json(&Reply { positions: admin.views.positions(is_match) })
     })
     .await
 }
@@ -170,7 +173,7 @@ async fn history(State(admin): State<Admin>, query: Result<Query<HistoryFilter>,
             return refusal(StatusCode::SERVICE_UNAVAILABLE, "the hub is still reading its journal; try again shortly");
         }
         let mut lines = Packed::default();
-        match admin.history.past_of(&group).iter().try_for_each(|record| record.write_line(&mut lines)) {
+        match admin.history.past_of(&group).try_for_each(|record| record.write_line(&mut lines)) {
             Ok(()) => server::packed_reply("application/x-ndjson", lines),
             Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         }

@@ -51,7 +51,7 @@ pub fn of(admin: &Admin, question: Question, incidents: &[Arc<Incident>]) -> Res
     let watch = Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new() });
     let incidents = incidents.iter().map(|incident| Record::Incident { at, incident: incident.clone() });
     let mut collector = Collector::new(question, Origin::Process);
-    past.into_iter().chain(incidents).chain([watch]).for_each(|record| collector.add(&record));
+    past.chain(incidents).chain([watch]).for_each(|record| collector.add(&record));
     collector.finish()
 }
 

@@ -34,8 +34,7 @@ use trends::Trends;
 
 use super::Views;
 use super::api::Admin;
-use crate::engine::{Incident, Position};
-use crate::history::PositionAt;
+use crate::engine::{Head, Incident, Position};
 use crate::model::Name;
 use crate::report::groups::{self, Group};
 
@@ -113,8 +112,8 @@ impl Page {
     /// Notes each group's lag, for as long as the runtime lasts.
     pub async fn follow_lag(self) {
         loop {
-            let (trends, views) = (self.trends.clone(), self.admin.views.clone());
-            _ = tokio::task::spawn_blocking(move || trends.sample(&views, Timestamp::now())).await;
+            let (trends, views, budget) = (self.trends.clone(), self.admin.views.clone(), self.admin.coverage.budget);
+            _ = tokio::task::spawn_blocking(move || trends.sample(&views, Timestamp::now(), budget)).await;
             tokio::time::sleep(trends::SAMPLE_EVERY).await;
         }
     }
@@ -153,20 +152,16 @@ impl Page {
 impl Scene<'_> {
     /// Where the incident's reader stands now. A topic that was created anew is another log.
     fn position_of(&self, i: &Incident) -> Option<Position> {
-        let mut found = None;
-        self.page.admin.views.each_position(|p| {
-            let is_same_log = (p.partition, &p.topic, &p.cluster_id) == (i.partition, &i.topic, &i.cluster_id)
-                && p.topic_id.zip(i.topic_id).is_none_or(|(now, then)| now == then);
-            if is_same_log && p.group == i.group && (p.group.is_some() || p.client_id == i.client_id) {
-                found = Some(p.clone());
-            }
+        let own = self.page.admin.views.positions(|p| {
+            (p.partition, &p.topic, &p.cluster_id, &p.group) == (i.partition, &i.topic, &i.cluster_id, &i.group)
+                && (p.group.is_some() || p.client_id == i.client_id)
         });
-        found
+        own.iter().map(|p| p.unpack()).find(|p| p.topic_id.zip(i.topic_id).is_none_or(|(now, then)| now == then))
     }
 
-    fn groups(&self, is_match: impl Fn(&Position) -> bool, incidents: &[Arc<Incident>]) -> Vec<Group> {
+    fn groups(&self, is_match: impl Fn(&Head) -> bool, incidents: &[Arc<Incident>]) -> Vec<Group> {
         let positions = self.page.admin.views.positions(is_match).into_iter();
-        groups::gather(positions.map(|position| PositionAt::new(position, self.now)), incidents)
+        groups::gather(positions.map(|position| (position, self.now)), incidents)
     }
 }
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use crate::config::StdoutFormat;
 use crate::coverage::Coverage;
 use crate::engine::Incident;
-use crate::history::Record;
 use crate::history::outlet::{self, Batch, Inbox, Outlet};
+use crate::history::{PackedRecord, Record};
 use crate::model::{BlindSpot, Name, Reason};
 use crate::report::event::{Event, fold};
 use crate::report::prose::Prose;
@@ -27,7 +27,7 @@ pub fn printer(format: StdoutFormat, coverage: Coverage) -> (Outlet, impl FnOnce
             let outcome = match is_text {
                 _ if format == StdoutFormat::Off => Ok(()),
                 true => fold(settled(records, &inbox).into_values()).iter().try_for_each(print_text),
-                false => records.iter().try_for_each(|record| record.write_line(io::stdout())),
+                false => records.into_iter().try_for_each(|record| record.unpack().write_line(io::stdout())),
             };
             // A reader that has seen enough of a file, such as `head`, has missed nothing.
             let is_wanted = |error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe || !coverage.time.is_past();
@@ -40,12 +40,12 @@ pub fn printer(format: StdoutFormat, coverage: Coverage) -> (Outlet, impl FnOnce
 }
 
 /// The latest state of each incident that comes within [`SETTLE_FOR`] of `first`. People get no checkpoints.
-fn settled(first: Vec<Record>, inbox: &Inbox) -> HashMap<Name, Arc<Incident>> {
+fn settled(first: Vec<PackedRecord>, inbox: &Inbox) -> HashMap<Name, Arc<Incident>> {
     let deadline = Instant::now() + SETTLE_FOR;
     let later = std::iter::from_fn(|| inbox.next(deadline.checked_duration_since(Instant::now())?).ok());
     let records = first.into_iter().chain(later.flat_map(|batch| batch.records));
     let incidents = records.filter_map(|record| match record {
-        Record::Incident { incident, .. } => Some((incident.id.clone(), incident)),
+        PackedRecord::Other(Record::Incident { incident, .. }) => Some((incident.id.clone(), incident)),
         _ => None,
     });
     incidents.collect()

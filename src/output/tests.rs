@@ -11,7 +11,7 @@ use crate::model::Reason;
 
 /// The lines of lags, margins and commits, for partitions whose lag and margin are their number and 7.
 fn gauges(gauges: Gauges, partitions: i32) -> Vec<String> {
-    let views = Views::new(Default::default(), gauges);
+    let views = Views::new(Default::default(), gauges, Default::default());
     for partition in 0..partitions {
         let (lag, log_start_offset) = (Some(partition.into()), Some(-i64::from(partition)));
         let position = Position { lag, log_start_offset, ..position(partition, 7, 0) };
@@ -36,9 +36,9 @@ fn gauges_are_summed_up_by_topic_when_that_is_asked_for_or_there_are_too_many() 
 fn the_idler_counters_make_room() {
     let views = Views::default();
     let labels = |number: i32| Labels { cluster_id: None, group: Some(number.to_string().into()), topic: None };
-    let spots = (0..=50_000).filter_map(|number| views.count(labels(number), Counter::Rebalances, 1).err());
+    let spots = (0..=20_000).filter_map(|number| views.count(labels(number), Counter::Rebalances, 1).err());
     assert_eq!(Vec::from_iter(spots.map(|spot| spot.reason)), [Reason::Limit]);
 
     let kept = |number| views.counters().iter().any(|((own, _), _)| *own == labels(number));
-    assert_eq!((kept(0), kept(50_000)), (false, true));
+    assert_eq!((kept(0), kept(20_000)), (false, true));
 }

@@ -1,35 +1,39 @@
 //! The engine's latest word, for HTTP to read without ever waiting for the engine.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use dashmap::DashMap;
 
 use crate::config::Gauges;
-use crate::engine::{Counter, Incident, Input, Labels, Position, PositionKey, Rules};
-use crate::model::{BlindSpot, Name, Reason};
+use crate::engine::{Counter, Head, Incident, Input, Labels, PackedPosition, Position, PositionKey, Rules};
+use crate::model::{BlindSpot, Budget, Name, Part, name_bytes};
 
-const MAX_COUNTERS: usize = 50_000;
+/// With its room in the table, and what a scrape makes of it.
+const COUNTER_BYTES: usize = 250;
 
 #[derive(Default)]
 pub struct Views {
     /// For the labels that they add to metrics.
     pub rules: Arc<Rules>,
     pub gauges: Gauges,
-    positions: DashMap<PositionKey, Arc<Position>>,
+    budget: Budget,
+    positions: DashMap<PositionKey, PackedPosition>,
     incidents: DashMap<Name, Arc<Incident>>,
     /// Each with the time at which it last rose.
     counters: DashMap<(Labels, Counter), (u64, Instant)>,
+    counter_bytes: AtomicUsize,
     coordinators: DashMap<Labels, bool>,
 }
 
 impl Views {
-    pub fn new(rules: Arc<Rules>, gauges: Gauges) -> Self {
-        Self { rules, gauges, ..Self::default() }
+    pub fn new(rules: Arc<Rules>, gauges: Gauges, budget: Budget) -> Self {
+        Self { rules, gauges, budget, ..Self::default() }
     }
 
     /// Returns the one that it replaces.
-    pub fn set_position(&self, key: PositionKey, position: Option<Arc<Position>>) -> Option<Arc<Position>> {
+    pub fn set_position(&self, key: PositionKey, position: Option<PackedPosition>) -> Option<PackedPosition> {
         match position {
             Some(position) => self.positions.insert(key, position),
             None => self.positions.remove(&key).map(|(_, before)| before),
@@ -53,45 +57,42 @@ impl Views {
 
     /// Always counts. An error says that older counters had to make room.
     pub(super) fn count(&self, labels: Labels, counter: Counter, amount: u64) -> Result<(), BlindSpot> {
-        let now = Instant::now();
-        let is_new = {
-            let mut entry = self.counters.entry((labels, counter)).or_insert((0, now));
-            *entry = (entry.0.saturating_add(amount), now);
-            entry.0 == amount
-        };
-        if !is_new || self.counters.len() <= MAX_COUNTERS {
+        let bytes = |labels: &Labels| COUNTER_BYTES + name_bytes(labels.group.iter().chain(&labels.topic));
+        let (now, own) = (Instant::now(), bytes(&labels));
+        let known = self.counters.entry((labels, counter)).and_modify(|it| *it = (it.0.saturating_add(amount), now));
+        known.or_insert_with(|| (self.counter_bytes.fetch_add(own, Relaxed), (amount, now)).1);
+        if self.counter_bytes.load(Relaxed) <= self.budget.of(Part::Counters) {
             return Ok(());
         }
         let mut ages: Vec<Instant> = self.counters.iter().map(|entry| entry.1).collect();
-        let (_, &mut median, _) = ages.select_nth_unstable(MAX_COUNTERS / 2);
+        let middle = ages.len() / 2;
+        let (_, &mut median, _) = ages.select_nth_unstable(middle);
         self.counters.retain(|_, (_, risen_at)| *risen_at >= median);
-        Err(BlindSpot::new(
-            Reason::Limit,
-            format!("more than {MAX_COUNTERS} counter series; the idler half was dropped"),
-        ))
+        self.counter_bytes.store(self.counters.iter().map(|entry| bytes(&entry.key().0)).sum(), Relaxed);
+        Err(BlindSpot::over_budget("the idler half of the counters was dropped"))
     }
 
     /// All that an engine has shown, for the one that takes its place and will file it anew.
     pub fn hand_over(&self) -> Input {
-        let positions = self.positions.iter().map(|position| Position::clone(&position)).collect();
+        let positions = self.positions.iter().map(|position| position.clone()).collect();
         self.positions.clear();
         self.coordinators.clear();
         Input::remembered(positions, self.incidents.iter().map(|incident| Incident::clone(&incident)).collect())
     }
 
     /// Those that match, by cluster, group, topic and partition.
-    pub fn positions(&self, is_match: impl Fn(&Position) -> bool) -> Vec<Arc<Position>> {
+    pub fn positions(&self, is_match: impl Fn(&Head) -> bool) -> Vec<PackedPosition> {
         let mut positions = Vec::from_iter(self.positions.iter().filter(|it| is_match(it)).map(|it| it.clone()));
-        fn order(p: &Position) -> impl Ord {
+        fn order(p: &Head) -> impl Ord {
             (&p.cluster_id, p.group.is_none(), &p.group, &p.topic, p.partition, &p.client_id)
         }
         positions.sort_unstable_by(|a, b| order(a).cmp(&order(b)));
         positions
     }
 
-    /// In no order, and without copying. `visit` must be quick, since the engine may be waiting to write.
+    /// In no order. `visit` must be quick, since the engine may be waiting to write.
     pub fn each_position(&self, mut visit: impl FnMut(&Position)) {
-        self.positions.iter().for_each(|position| visit(&position));
+        self.positions.iter().for_each(|position| visit(&position.unpack()));
     }
 
     /// The most pressing first.

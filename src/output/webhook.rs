@@ -52,7 +52,11 @@ impl Webhook {
         if let Err(problem) = settings.url.read() {
             coverage.report(BlindSpot::new(Reason::Webhook, format!("{problem}; messages wait until it can be read")));
         }
-        let state = State { outbox: Outbox::new(settings.min_severity), is_finishing: false, is_finished: false };
+        let state = State {
+            outbox: Outbox::new(settings.min_severity, coverage.budget),
+            is_finishing: false,
+            is_finished: false,
+        };
         let webhook = Self(Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new(), coverage }));
         let shared = webhook.0.clone();
         Ok((webhook, move || shared.deliver(&courier, &settings, instance)))

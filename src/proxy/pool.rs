@@ -1,42 +1,46 @@
 //! Read buffers that connections borrow only while they have bytes to move.
 
+use std::ops::RangeInclusive;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Buffer size decides the CPU cost per byte: 16 KiB costs three times as much as this.
 pub const LARGE_BYTES: usize = 256 << 10;
-/// A peer that stops reading keeps its buffer. Once this many are out, further ones are small.
-const MAX_LARGE_LENT: usize = 128;
-const SMALL_BYTES: usize = 16 << 10;
+/// A peer that stops reading keeps its buffer. Once half of the pool is out, further ones are small, and shrink with
+/// what is left. The smallest comes with every connection.
+const SMALL_BYTES: RangeInclusive<usize> = 1 << 10..=16 << 10;
 const MAX_SPARE: usize = 8;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), lent: 0 });
+static POOL: Mutex<Pool> = Mutex::new(Pool { spare: Vec::new(), lent: 0, size: usize::MAX });
 
 struct Pool {
     spare: Vec<Box<[u8]>>,
+    /// In bytes.
     lent: usize,
+    size: usize,
 }
 
 pub struct Buffer(pub Box<[u8]>);
 
+pub fn limit_to(bytes: usize) {
+    pool().size = bytes;
+}
+
 impl Buffer {
     pub fn borrow() -> Self {
         let mut pool = pool();
-        if pool.lent >= MAX_LARGE_LENT {
-            return Self(vec![0; SMALL_BYTES].into());
-        }
-        pool.lent += 1;
-        Self(pool.spare.pop().unwrap_or_else(|| vec![0; LARGE_BYTES].into()))
+        let small = (pool.size.saturating_sub(pool.lent) / 64).clamp(*SMALL_BYTES.start(), *SMALL_BYTES.end());
+        let length = if pool.lent <= pool.size / 2 { LARGE_BYTES } else { small };
+        pool.lent += length;
+        Self(pool.spare.pop_if(|_| length == LARGE_BYTES).unwrap_or_else(|| vec![0; length].into()))
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.0.len() == LARGE_BYTES {
-            let mut pool = pool();
-            pool.lent -= 1;
-            if pool.spare.len() < MAX_SPARE {
-                pool.spare.push(std::mem::take(&mut self.0));
-            }
+        let mut pool = pool();
+        pool.lent -= self.0.len();
+        if self.0.len() == LARGE_BYTES && pool.spare.len() < MAX_SPARE {
+            pool.spare.push(std::mem::take(&mut self.0));
         }
     }
 }

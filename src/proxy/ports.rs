@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::gateway::Gateway;
 use super::{Shared, socket};
-use crate::model::{BlindSpot, Printable, Reason};
+use crate::model::{BlindSpot, Holder, Lease, Printable, Reason};
 
 /// Out of file descriptors, accepting fails at once, again and again.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
@@ -101,20 +101,28 @@ impl Shared {
     }
 
     fn admit(self: &Arc<Self>, client: TcpStream, peer: SocketAddr, index: usize) {
-        let Ok(permit) = self.room.clone().try_acquire_owned() else { return self.turn_away(&client, peer) };
+        let Ok(permit) = self.room.clone().try_acquire_owned() else {
+            let cause = format!(
+                "{} are open, which is all that proxy.max_connections and `ulimit -n` allow",
+                self.max_connections
+            );
+            return self.turn_away(&client, peer, cause);
+        };
+        let mut lease = Lease::of(&self.sockets);
+        if !lease.resize(Holder::of(peer.ip().to_canonical(), None).address, self.connection_bytes) {
+            return self.turn_away(&client, peer, "an address has all that the memory budget has room for".to_owned());
+        }
         let shared = self.clone();
         self.connections.spawn(async move {
             if let Err(error) = shared.serve(client, peer, index).await {
                 tracing::debug!("the connection from {peer} was reset: {}", Printable(&error.to_string()));
             }
-            drop(permit);
+            drop((permit, lease));
         });
     }
 
-    fn turn_away(&self, client: &TcpStream, peer: SocketAddr) {
+    fn turn_away(&self, client: &TcpStream, peer: SocketAddr, cause: String) {
         socket::reset_on_close(client, true);
-        let cause =
-            format!("{} are open, which is all that proxy.max_connections and `ulimit -n` allow", self.max_connections);
         self.coverage.report(BlindSpot::new(Reason::Limit, format!("connections are refused: {cause}")));
         self.refusals.log(peer, cause);
     }

@@ -1,6 +1,6 @@
 //! Shows one connection's bytes to a conversation and, in gateway mode, to the rewriter.
 //!
-//! If either panics, it is dropped and the bytes go on.
+//! If either panics or holds more than its share, it is dropped and the bytes go on.
 
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,8 +12,11 @@ use super::pump::{Sender, Tap};
 use crate::conversation::{Conversation, Listener, Observation};
 use crate::coverage::Lapse;
 use crate::engine::Source;
-use crate::model::{BlindSpot, HostPort, Name, Reason, Time};
+use crate::model::{BlindSpot, Holder, HostPort, Lease, Name, Reason, Time};
 use crate::queue::Gap;
+
+/// So much comes with the connection, so that a small reader is read however full the budget is.
+const ALLOWED_BYTES: usize = 4 << 10;
 
 pub struct Taps<'a> {
     shared: &'a Shared,
@@ -27,6 +30,9 @@ pub struct Taps<'a> {
     gap: Gap,
     /// Nothing has been observed on it yet.
     is_new: bool,
+    /// For what the conversation and the rewriter hold, and whose share that is of.
+    lease: Lease,
+    client_id: Option<Name>,
 }
 
 /// Passes on what the conversation finds in one piece of traffic.
@@ -37,6 +43,7 @@ struct Reporter<'a> {
     latest_spot: Option<BlindSpot>,
     gap: &'a mut Gap,
     is_new: &'a mut bool,
+    client_id: &'a mut Option<Name>,
 }
 
 impl<'a> Taps<'a> {
@@ -51,10 +58,13 @@ impl<'a> Taps<'a> {
             unread: None,
             gap: Gap::None,
             is_new: true,
+            lease: Lease::of(&shared.messages),
+            client_id: None,
         }
     }
 
-    fn observe(&mut self, look: impl FnOnce(&mut Conversation, &mut Reporter)) {
+    /// If `look` gives a blind spot, the connection is read no more.
+    fn observe(&mut self, look: impl FnOnce(&mut Conversation, &mut Reporter) -> Option<BlindSpot>) {
         let Some(conversation) = &mut self.conversation else { return };
         let mut reporter = Reporter {
             shared: self.shared,
@@ -63,13 +73,14 @@ impl<'a> Taps<'a> {
             latest_spot: None,
             gap: &mut self.gap,
             is_new: &mut self.is_new,
+            client_id: &mut self.client_id,
         };
-        if catch_unwind(AssertUnwindSafe(|| look(conversation, &mut reporter))).is_err() {
+        let failure = catch_unwind(AssertUnwindSafe(|| look(conversation, &mut reporter))).unwrap_or_else(|_| {
+            Some(BlindSpot::new(Reason::Panic, "a decoder failed, and its connection is only forwarded; this is a bug"))
+        });
+        if let Some(spot) = failure {
             self.conversation = None;
-            reporter.blind(BlindSpot::new(
-                Reason::Panic,
-                "a decoder failed, and its connection is only forwarded; this is a bug",
-            ));
+            reporter.blind(spot);
             reporter.observed(&None, Observation::Closed { by_client: false });
         }
         if let Some(spot) = reporter.latest_spot
@@ -77,6 +88,24 @@ impl<'a> Taps<'a> {
         {
             self.unread = Some(self.shared.coverage.lapse(&spot));
         }
+    }
+
+    fn keep_within_share(&mut self) {
+        let spot = || BlindSpot::over_budget("a connection whose messages take too much is only forwarded");
+        if !self.renew_lease() {
+            self.observe(|_, _| Some(spot()));
+            if !self.renew_lease() {
+                self.rewrite(|rewriter| rewriter.give_up(spot()));
+            }
+        }
+    }
+
+    fn renew_lease(&mut self) -> bool {
+        let held = self.conversation.iter().map(Conversation::bytes).chain(self.rewriter.iter().map(Rewriter::bytes));
+        // In steps, so that it seldom changes.
+        let bytes = held.sum::<usize>().saturating_sub(ALLOWED_BYTES).next_multiple_of(1 << 10);
+        let holder = if bytes == 0 { 0 } else { Holder::of(self.source.client_ip, self.client_id.as_ref()).client };
+        self.lease.resize(holder, bytes)
     }
 
     /// `None` if there is no rewriter, or no longer.
@@ -97,10 +126,14 @@ impl<'a> Taps<'a> {
 impl Tap for Taps<'_> {
     fn sent<'b>(&mut self, sender: Sender, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         self.shared.traffic.bytes(sender, bytes.len());
-        self.observe(|conversation, reporter| match sender {
-            Sender::Client => conversation.client_sent(reporter.now, bytes, reporter),
-            Sender::Broker => conversation.broker_sent(reporter.now, bytes, reporter),
+        self.observe(|conversation, reporter| {
+            match sender {
+                Sender::Client => conversation.client_sent(reporter.now, bytes, reporter),
+                Sender::Broker => conversation.broker_sent(reporter.now, bytes, reporter),
+            }
+            None
         });
+        self.keep_within_share();
         if sender == Sender::Client {
             self.rewrite(|rewriter| rewriter.client_sent(bytes));
             return bytes.into();
@@ -128,6 +161,7 @@ impl Tap for Taps<'_> {
                 conversation.broker_closed(reporter.now, reporter);
             }
             reporter.observed(&None, Observation::Closed { by_client: sender == Sender::Client });
+            None
         });
         match sender {
             Sender::Client => Vec::new(),
@@ -145,6 +179,9 @@ impl Drop for Taps<'_> {
 
 impl Listener for Reporter<'_> {
     fn observed(&mut self, client_id: &Option<Name>, mut observation: Observation) {
+        if self.client_id.is_none() {
+            self.client_id.clone_from(client_id);
+        }
         // A client may have read on over a direct connection before it came here or commits, and may after it leaves.
         let is_in_doubt =
             std::mem::take(self.is_new) || matches!(observation, Observation::Commit(_) | Observation::Closed { .. });

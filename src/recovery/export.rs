@@ -98,10 +98,10 @@ impl Collector {
     }
 
     pub fn finish(self) -> Result<Export, Refusal> {
-        if self.now.positions().any(|sighted| sighted.position.share_group) {
+        if self.now.positions().any(|sighted| sighted.position.unpack().share_group) {
             return Err(Refusal::ShareGroup);
         }
-        let mut commits: Vec<Position> = self.then.positions().map(|sighted| (*sighted.position).clone()).collect();
+        let mut commits: Vec<Position> = self.then.positions().map(|sighted| sighted.position.unpack()).collect();
         let mut clusters: BTreeSet<_> = commits.iter().filter_map(|commit| commit.cluster_id.clone()).collect();
         clusters.extend(self.cluster_id.clone());
         if clusters.len() > 1 {

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::table::Content::{Name as Text, Number, Word};
 use super::table::{column, render};
 use super::{UNKNOWN, age, or_unknown, reader, short_duration, topic};
-use crate::engine::{Incident, Severity, State};
+use crate::engine::{Incident, PackedPosition, Position, Severity, State};
 use crate::history::{Latest, PositionAt};
 use crate::model::Name;
 
 /// A group in one cluster, or a client that reads without one.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Group {
     pub cluster_id: Option<Name>,
     pub group: Option<Name>,
@@ -29,8 +29,12 @@ pub struct Group {
     pub committed_at: Option<Timestamp>,
     pub committed_before: Option<Timestamp>,
     pub open_incidents: Vec<OpenIncident>,
-    pub positions: Vec<PositionAt>,
+    #[serde(serialize_with = "show_each")]
+    pub positions: Vec<Seen>,
 }
+
+/// A position, and the moment for which it is shown.
+pub type Seen = (PackedPosition, Timestamp);
 
 #[derive(Serialize)]
 pub struct OpenIncident {
@@ -41,47 +45,39 @@ pub struct OpenIncident {
 }
 
 pub fn all(latest: &Latest) -> Vec<Group> {
-    gather(latest.positions().map(|sighted| PositionAt::new(sighted.position.clone(), sighted.at)), &latest.incidents())
+    gather(latest.positions().map(|sighted| (sighted.position.clone(), sighted.at)), &latest.incidents())
 }
 
 /// `incidents` come with the most severe first.
-pub fn gather(positions: impl Iterator<Item = PositionAt>, incidents: &[Arc<Incident>]) -> Vec<Group> {
+pub fn gather(positions: impl Iterator<Item = Seen>, incidents: &[Arc<Incident>]) -> Vec<Group> {
     // Those without a group come last.
     let key = |cluster_id: &Option<Name>, group: &Option<Name>, client_id: &Option<Name>| {
         (group.clone().ok_or_else(|| client_id.clone()), cluster_id.clone())
     };
-    let mut groups: BTreeMap<_, (Vec<PositionAt>, Vec<Arc<Incident>>)> = BTreeMap::new();
-    for shown in positions {
-        let p = &shown.position;
-        groups.entry(key(&p.cluster_id, &p.group, &p.client_id)).or_default().0.push(shown);
+    let mut groups: BTreeMap<_, Group> = BTreeMap::new();
+    for (p, at) in positions {
+        groups.entry(key(&p.cluster_id, &p.group, &p.client_id)).or_default().add((p, at));
     }
     for i in incidents.iter().filter(|incident| incident.state == State::Open) {
-        groups.entry(key(&i.cluster_id, &i.group, &i.client_id)).or_default().1.push(i.clone());
+        let open =
+            OpenIncident { id: i.id.clone(), severity: i.severity, topic: i.topic.clone(), partition: i.partition };
+        groups.entry(key(&i.cluster_id, &i.group, &i.client_id)).or_default().open_incidents.push(open);
     }
-    let groups = groups.into_iter().map(|((reader, cluster_id), (positions, incidents))| {
-        let each = || positions.iter().map(|shown| &shown.position);
-        let open = |i: &Arc<Incident>| OpenIncident {
-            id: i.id.clone(),
-            severity: i.severity,
-            topic: i.topic.clone(),
-            partition: i.partition,
-        };
-        Group {
-            cluster_id,
-            group: reader.clone().ok(),
-            client_id: reader.err().flatten(),
-            topics: each().filter_map(|position| position.topic.clone()).collect(),
-            partitions: positions.len(),
-            assigned: each().filter(|position| position.assigned).count(),
-            lag: each().filter_map(|position| position.lag).reduce(i64::saturating_add),
-            lag_seconds: positions.iter().filter_map(|shown| shown.lag_seconds).reduce(f64::max),
-            committed_at: each().filter_map(|position| position.committed_at).max(),
-            committed_before: each().filter_map(|position| position.committed_before).max(),
-            open_incidents: incidents.iter().map(open).collect(),
-            positions,
-        }
-    });
-    groups.collect()
+    let named = |((reader, cluster_id), group): ((Result<Name, Option<Name>>, _), Group)| Group {
+        cluster_id,
+        group: reader.clone().ok(),
+        client_id: reader.err().flatten(),
+        ..group
+    };
+    groups.into_iter().map(named).collect()
+}
+
+pub fn shown((position, at): &Seen) -> PositionAt {
+    PositionAt::new(position.unpack().into(), *at)
+}
+
+fn show_each<S: Serializer>(positions: &[Seen], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(positions.iter().map(shown))
 }
 
 pub fn overview(groups: &[Group], width: Option<u16>) -> String {
@@ -132,19 +128,34 @@ pub fn describe(group: &Group, width: Option<u16>) -> String {
             or_unknown(incidents.get(&(&row.position.topic, row.position.partition)))
         }),
     ];
-    render(columns, &group.positions, width)
+    render(columns, &Vec::from_iter(group.positions.iter().map(shown)), width)
 }
 
 impl Group {
+    fn add(&mut self, seen: Seen) {
+        let PositionAt { position, lag_seconds } = shown(&seen);
+        self.topics.extend(position.topic.clone());
+        (self.partitions, self.assigned) = (self.partitions + 1, self.assigned + usize::from(position.assigned));
+        self.lag = self.lag.into_iter().chain(position.lag).reduce(i64::saturating_add);
+        self.lag_seconds = self.lag_seconds.into_iter().chain(lag_seconds).reduce(f64::max);
+        self.committed_at = self.committed_at.max(position.committed_at);
+        self.committed_before = self.committed_before.max(position.committed_before);
+        crate::model::make_room(&mut self.positions);
+        self.positions.push(seen);
+    }
+
+    pub fn each_position(&self) -> impl Iterator<Item = Position> {
+        self.positions.iter().map(|(position, _)| position.unpack())
+    }
+
     /// A sidecar has only its own pod's partitions.
     pub fn is_lag_partial(&self) -> bool {
-        let mut missing = BTreeMap::new();
-        for position in self.positions.iter().map(|shown| &shown.position) {
-            let missing = missing.entry(&position.topic).or_insert(position.partition_count.unwrap_or(0));
-            *missing = missing.saturating_sub(1);
+        let (mut missing, mut is_unknown) = (BTreeMap::new(), false);
+        for position in self.each_position() {
+            let missing = missing.entry(position.topic).or_insert(position.partition_count.unwrap_or(0));
+            (*missing, is_unknown) = (missing.saturating_sub(1), is_unknown || position.lag.is_none());
         }
-        let is_unknown = |shown: &PositionAt| shown.position.lag.is_none();
-        self.lag.is_some() && (missing.values().any(|count| *count > 0) || self.positions.iter().any(is_unknown))
+        self.lag.is_some() && (missing.values().any(|count| *count > 0) || is_unknown)
     }
 
     pub fn cluster(&self) -> String {

@@ -14,7 +14,7 @@ use super::markdown::{table, text};
 use super::words::count;
 use super::{place, reader, watched};
 use crate::engine::Incident;
-use crate::history::{Latest, Occasion, Reach, Record, Sighted, Source};
+use crate::history::{Latest, Occasion, PackedRecord, Reach, Record, Sighted, Source};
 use crate::model::{Name, Printable};
 
 /// One event on 200 partitions tells the same story 200 times. All of them are still in the tables.
@@ -103,9 +103,12 @@ fn audits(incidents: &[Arc<Incident>], latest: &Latest, source: &Source) -> (Vec
     };
     if !is_read {
         let positions = latest.positions().flat_map(|Sighted { at, instance, position }| {
-            Record::checkpoints(*at, instance, Occasion::Snapshot, slice::from_ref(position))
+            PackedRecord::checkpoints(*at, instance, Occasion::Snapshot, slice::from_ref(position))
         });
-        positions.chain(latest.incident_records()).for_each(|record| add_to(&mut collectors, &record));
+        positions
+            .map(PackedRecord::unpack)
+            .chain(latest.incident_records())
+            .for_each(|record| add_to(&mut collectors, &record));
     }
     let audits = Vec::from_iter(collectors.into_iter().filter_map(|collector| collector.finish().ok()));
     let left_out = groups.len() - audits.len();

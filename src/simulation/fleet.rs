@@ -108,8 +108,9 @@ impl Fleet {
         let past = &self.journal[self.journal.partition_point(|it| now.since(it.arrives_at) > LOOK_BACK)..];
         let begins_at = past.first().map_or(now, |first| first.arrives_at);
         self.hub.advance_to(begins_at.into());
-        let older =
-            positions.extract_if(.., |it| it.active_at() < Some(begins_at.wall() - hub::CLOCK_MARGIN)).collect();
+        let older = positions
+            .extract_if(.., |it| it.unpack().active_at() < Some(begins_at.wall() - hub::CLOCK_MARGIN))
+            .collect();
         self.hub.step(Input::Remembered { positions: older, incidents: Vec::new() });
         past.iter().for_each(|record| record.give_to(&mut self.hub));
         self.hub.advance_to(now.into());

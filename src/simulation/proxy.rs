@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::kafka::Kafka;
-use crate::engine::{Engine, Event, Incident, Input, Position, PositionKey, Questions, Settings};
-use crate::history::{Checkpoint, Occasion, Record, Tracker, Watch};
+use crate::engine::{Engine, Event, Incident, Input, PackedPosition, Position, PositionKey, Questions, Settings};
+use crate::history::{Checkpoint, Occasion, PackedRecord, Record, Tracker, Watch};
 use crate::model::{Name, Time};
 
 pub const CHECKPOINT_EVERY: Duration = Duration::from_secs(30);
@@ -70,9 +70,9 @@ impl Proxy {
                 }
                 Event::Position(key, position) => {
                     let position = position.map(Arc::<Position>::from);
-                    let before = self.positions.remove(&key);
+                    let before = self.positions.remove(&key).map(|before| PackedPosition::from(&*before));
                     self.positions.extend(position.clone().map(|position| (key, position)));
-                    let undone = self.tracker.update(before.as_deref(), position);
+                    let undone = self.tracker.update(before.as_ref(), position.as_deref().map(|it| (it, it.into())));
                     self.write(now, Occasion::BeforeTrouble, Vec::from_iter(undone));
                 }
                 Event::Probe(questions) if self.settings.is_probing => self.questions.push(*questions),
@@ -104,7 +104,7 @@ impl Proxy {
             return;
         }
         let positions = as_stored(stored);
-        positions.iter().for_each(|position| self.tracker.remember(Arc::new(position.clone())));
+        positions.iter().for_each(|position| _ = self.tracker.remember(&position.unpack()));
         let incidents = self.folder.incidents.values().map(|incident| Incident::clone(incident)).collect();
         self.step(now, Input::remembered(positions, incidents));
     }
@@ -136,29 +136,31 @@ impl Proxy {
         }));
     }
 
-    fn write(&mut self, now: Time, reason: Occasion, positions: Vec<Arc<Position>>) {
+    fn write(&mut self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) {
         for position in &positions {
             let client_id = position.client_id.clone().filter(|_| position.group.is_none());
-            self.folder.positions.insert((position.group.clone(), client_id, position.partition), position.clone());
+            self.folder
+                .positions
+                .insert((position.group.clone(), client_id, position.partition), position.unpack().into());
         }
         if !positions.is_empty() {
             self.written.push(self.checkpoint(now, reason, positions));
         }
     }
 
-    fn checkpoint(&self, now: Time, reason: Occasion, positions: Vec<Arc<Position>>) -> Record {
+    fn checkpoint(&self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) -> Record {
         let (at, instance) = (now.shifted(self.clock_error).wall(), self.settings.instance.clone());
-        Record::Checkpoint(Checkpoint { at, instance, reason, positions })
+        PackedRecord::Checkpoint { at, instance, reason, positions: positions.into() }.unpack()
     }
 }
 
 /// What the next process gets of these positions from a state folder.
-pub fn as_stored(positions: Vec<Arc<Position>>) -> Vec<Position> {
+pub fn as_stored(positions: Vec<Arc<Position>>) -> Vec<PackedPosition> {
     let (at, instance, reason, mut line) = (Default::default(), Name::default(), Occasion::Snapshot, Vec::new());
     Record::Checkpoint(Checkpoint { at, instance, reason, positions }).write_with_runs(&mut line).unwrap();
     let Ok(Some(Record::Checkpoint(read))) = Record::parse(str::from_utf8(&line).unwrap()) else {
         panic!("a checkpoint cannot be read back")
     };
     let wanted = read.positions.iter().filter(|it| it.committed_offset.is_some() || !it.runs.is_empty());
-    wanted.map(|it| Position { assigned: false, ..Position::clone(it) }).collect()
+    wanted.map(|it| Position { assigned: false, ..Position::clone(it) }.into()).collect()
 }

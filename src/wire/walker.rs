@@ -12,7 +12,7 @@ const MAX_KEPT_BYTES: usize = 8 << 20;
 const COST_PER_VALUE: usize = 24;
 /// Kafka's own limit on strings.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
-/// Every table is bounded by its number of entries, so their names must be bounded too. A topic's has 249 at most.
+/// Names are repeated in every series, incident and record. A topic's has 249 bytes at most.
 pub const MAX_NAME_BYTES: usize = 1_024;
 /// Enough for the small tagged structures that matter.
 const TAG_PREVIEW_BYTES: usize = 16;
@@ -110,6 +110,10 @@ impl<M: Message> Walker<M> {
     /// How many of the next bytes it will step over, whatever they are.
     pub fn ignores(&self) -> usize {
         self.cursor.skipping()
+    }
+
+    pub fn kept_bytes(&self) -> usize {
+        self.kept_bytes
     }
 
     /// The message and, for a request, its client id.

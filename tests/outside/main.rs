@@ -33,6 +33,7 @@ mod kubernetes;
 mod libraries;
 mod limits;
 mod look_alikes;
+mod memory_budget;
 mod msk_iam;
 mod names;
 mod offset_lost;

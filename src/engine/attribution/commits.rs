@@ -9,9 +9,6 @@ use crate::engine::ledger::{Commit, Ending, Fetch, Key, Reader, Run, RunId, Sigh
 use crate::model::{Name, Row};
 use crate::wire::transaction::Transaction;
 
-/// A tool's connection shows its group as assigned on at most so many partitions.
-const MAX_TOOL_RUNS: usize = 50_000;
-
 impl Attributor {
     pub(super) fn committed(&mut self, id: u64, commit: conversation::Commit, out: &mut Out) {
         if commit.attempts.iter().any(|row| row.data.answer.is_some()) {
@@ -132,9 +129,7 @@ impl Attributor {
         let Some((run, connection)) = run.zip(self.connections.get_mut(&id)) else { return };
         // The log may not even reach that far.
         out.doubts.push(key.partition.clone());
-        if connection.tool_runs.len() < MAX_TOOL_RUNS
-            && !connection.tool_runs.iter().rev().take(1_000).any(|(_, own)| *own == run)
-        {
+        if !connection.tool_runs.iter().rev().take(1_000).any(|(_, own)| *own == run) {
             connection.tool_runs.push((key.clone(), run));
         }
     }

@@ -7,13 +7,10 @@ use super::{Attributor, ClientKey, Out, digest};
 use crate::conversation::{Departure, Membership, Rebalance};
 use crate::engine::event::Event;
 use crate::engine::ledger::{Ending, Key, Ledger, MemberId, Partition, Who};
-use crate::model::{BlindSpot, Name, Reason, Row, Time};
+use crate::model::{BlindSpot, Name, Reason, Row, Time, bytes_of};
 
 /// The size of a group under the newer protocols, and for a member whose join was not seen.
 const SIZE_NEVER_TOLD: u16 = u16::MAX;
-const MAX_MEMBERS: usize = 100_000;
-/// Partitions that one member is remembered to have lost.
-const MAX_LOST: usize = 10_000;
 /// Kafka's default, for members whose joining was not seen.
 const ASSUMED_SESSION_TIMEOUT: Duration = Duration::from_secs(45);
 const EXPECT_FETCH_WITHIN: Duration = Duration::from_secs(10);
@@ -49,6 +46,11 @@ impl Member {
     /// Whether it had let go of the partition before `at`.
     pub fn has_given_up(&self, partition: &Partition, at: Time) -> bool {
         self.lost.get(partition).is_some_and(|since| since.is_some_and(|since| since < at))
+    }
+
+    pub fn bytes(&self) -> usize {
+        let lists = self.assigned.iter().chain([&self.held]).map(bytes_of).sum::<usize>();
+        2 * size_of::<Self>() + lists + self.lost.len() * 100
     }
 
     pub fn rename(&mut self, named: impl Fn(&Partition) -> Partition) {
@@ -99,9 +101,7 @@ impl Attributor {
             let overdue = Vec::from_iter(self.members_of(&client).filter(is_overdue).map(|(key, _)| key.clone()));
             overdue.iter().for_each(|key| self.time_out(key, out));
         }
-        if is_new && self.members.len() >= MAX_MEMBERS {
-            return out.events.push(Event::limit(format!("more than {MAX_MEMBERS} group members are alive")));
-        } else if is_new {
+        if is_new {
             self.clients.entry(client.clone()).or_default().members.insert(key.clone());
         }
         let member = self.members.entry(key).or_insert_with(|| {
@@ -165,7 +165,7 @@ impl Attributor {
                     }
                     out.release(&Key::of(&news.group, &partition), &member.who, None, Ending::Revoked);
                     // A partition may be in the new set under a topic id that has no name yet.
-                    if member.assigned.is_some() && member.lost.len() < MAX_LOST {
+                    if member.assigned.is_some() {
                         member.lost.insert(partition, None);
                     }
                 }
@@ -332,7 +332,7 @@ impl Attributor {
         self.remove_member(key, if is_cut_off { Ending::CutOff } else { Ending::Expelled(None) }, out);
     }
 
-    fn remove_member(&mut self, key: &(Name, Name), how: Ending, out: &mut Out) {
+    pub(super) fn remove_member(&mut self, key: &(Name, Name), how: Ending, out: &mut Out) {
         let Some(member) = self.members.remove(key) else { return };
         for partition in &member.held {
             out.release(&Key::of(&key.0, partition), &member.who, None, how.clone());
@@ -352,7 +352,7 @@ impl Attributor {
         }
     }
 
-    fn members_of(&self, client: &ClientKey) -> impl Iterator<Item = (&(Name, Name), &Member)> {
+    pub(super) fn members_of(&self, client: &ClientKey) -> impl Iterator<Item = (&(Name, Name), &Member)> {
         self.clients
             .get(client)
             .into_iter()

@@ -5,13 +5,12 @@ use std::time::Duration;
 use super::{Attributor, ClientKey, Out, digest};
 use crate::conversation::{self, Listed, ListedAs, StoredOffsets};
 use crate::engine::ledger::{Commit, EpochEnd, Key, Log, Partition, Reader, Report, Told, Who};
-use crate::model::{Name, Row, Time};
+use crate::model::{Name, Row, Time, bytes_of, make_room};
 
 /// Both ends of the log, for each of a few consumers that start together.
 const MAX_LISTED: usize = 6;
-/// Groups that one client has asked about on one partition, and partitions that it has asked about.
+/// Groups that one client has asked about on one partition.
 const MAX_OFFERS: usize = 32;
-const MAX_STARTS: usize = 100_000;
 /// After one stream has started at an offered offset, another that does so this soon is its rival.
 const RIVAL_WINDOW: Duration = Duration::from_secs(10);
 /// A client that is no member and has not started by then only wanted to know.
@@ -52,6 +51,12 @@ impl Start {
             Some(cut) if cut.end == offset => true,
             _ => stored == offset || (is_listed && is_outside),
         }
+    }
+
+    /// With its place in the table, and a partition that nobody else names.
+    pub fn bytes(&self) -> usize {
+        let names = self.offers.iter().map(|offer| offer.group.len().saturating_sub(64)).sum::<usize>();
+        2 * size_of::<Self>() + bytes_of(&self.offers) + bytes_of(&self.listed) + names + 64
     }
 
     /// Forgets what is too old. Returns whether anything is left.
@@ -114,6 +119,7 @@ impl Attributor {
             start.offers.retain(|offer| offer.group != group);
             start.offers.drain(..start.offers.len().saturating_sub(MAX_OFFERS - 1));
             let (at, is_for_member, group) = (out.now, member.is_some(), group.clone());
+            make_room(&mut start.offers);
             start.offers.push(Offer {
                 group,
                 told,
@@ -241,8 +247,6 @@ impl Attributor {
     }
 
     fn start_of(&mut self, client: &ClientKey, partition: &Partition) -> Option<&mut Start> {
-        let starts = &mut self.clients.get_mut(client)?.starts;
-        (starts.len() < MAX_STARTS || starts.contains_key(partition))
-            .then(|| starts.entry(partition.clone()).or_default())
+        Some(self.clients.get_mut(client)?.starts.entry(partition.clone()).or_default())
     }
 }

@@ -10,7 +10,7 @@ use crate::conversation::{ShareExchange, Shared};
 use crate::engine::damage::Range;
 use crate::engine::event::{Counter, Event, Labels};
 use crate::engine::ledger::{Entry, Key, MissedBy, Partition, Who};
-use crate::model::Time;
+use crate::model::{Time, bytes_of};
 use crate::wire::share::Acknowledged;
 
 /// An acknowledgement that rides on a fetch is answered only when that is.
@@ -83,6 +83,11 @@ impl ShareSessions {
             out.ledger.touch(&key);
             out.doubts.push(key.partition);
         }
+    }
+
+    pub fn bytes_of(&self, connection: u64) -> usize {
+        let locks = |key: &Key| 2 * size_of::<Key>() + self.locks.get(key).map_or(0, bytes_of);
+        self.sessions.get(&connection).map_or(0, |(_, keys)| keys.iter().map(locks).sum())
     }
 
     /// An acknowledgement may have gone unseen.

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::Out;
 use crate::conversation::{Attempt, Commit};
-use crate::engine::event::Event;
 use crate::engine::ledger::{Ledger, Partition};
-use crate::model::{Name, Row, Time};
+use crate::model::{Name, Row, Time, name_bytes};
 use crate::wire::transaction::Transaction;
 
-/// In all open transactions together.
-const MAX_PENDING_OFFSETS: usize = 200_000;
+/// With its place in the tables.
+const OPEN_BYTES: usize = 1_500;
+const OFFSET_BYTES: usize = 2 * size_of::<(Row, Attempt)>();
 /// The brokers' default limit. They abort a transaction that times out without a word on this wire.
 const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(900);
 
@@ -19,7 +19,6 @@ const MAX_TRANSACTION_TIME: Duration = Duration::from_secs(900);
 pub struct Transactions {
     /// By transactional id.
     open: HashMap<Name, Open>,
-    pending_offsets: usize,
 }
 
 struct Open {
@@ -36,24 +35,18 @@ impl Transactions {
         if self.open.get(&transaction.id).is_some_and(|open| open.transaction != *transaction) {
             self.end(transaction);
         }
-        if self.pending_offsets >= MAX_PENDING_OFFSETS {
-            return out
-                .events
-                .push(Event::limit(format!("open transactions hold more than {MAX_PENDING_OFFSETS} offsets")));
-        }
         for row in commit.attempts.iter().filter(|row| row.data.is_accepted()) {
             let new =
                 || Open { transaction: transaction.clone(), connection, begun_at: out.now, offsets: BTreeMap::new() };
             let open = self.open.entry(transaction.id.clone()).or_insert_with(new);
             let offsets = open.offsets.entry((commit.group.clone(), commit.member.clone())).or_default();
-            self.pending_offsets += usize::from(offsets.insert(row.key(), row.data.clone()).is_none());
+            offsets.insert(row.key(), row.data.clone());
         }
     }
 
     /// Takes what the transaction held.
     pub fn end(&mut self, transaction: &Transaction) -> Vec<Commit> {
         let Some(open) = self.open.remove(&transaction.id) else { return Vec::new() };
-        self.pending_offsets -= open.len();
         let commit = |((group, member), offsets): ((Name, Option<Name>), BTreeMap<Row, Attempt>)| Commit {
             group,
             member,
@@ -74,27 +67,31 @@ impl Transactions {
     }
 
     pub fn expire(&mut self, now: Time) {
-        self.retain(|open| now.since(open.begun_at) <= MAX_TRANSACTION_TIME);
+        self.open.retain(|_, open| now.since(open.begun_at) <= MAX_TRANSACTION_TIME);
+    }
+
+    /// Its bytes count as that connection's, which must be kept for as long.
+    pub fn is_open_on(&self, connection: u64) -> bool {
+        self.open.values().any(|open| open.connection == connection)
     }
 
     /// An abort may have gone unseen, and the next commit must not bring its offsets with it.
     pub fn forget_those_of(&mut self, connections: &[u64]) {
-        self.retain(|open| !connections.contains(&open.connection));
+        self.open.retain(|_, open| !connections.contains(&open.connection));
     }
 
     pub fn absorb(&mut self, other: Self) {
         self.open.extend(other.open);
-        self.retain(|_| true);
     }
 
-    fn retain(&mut self, stays: impl Fn(&Open) -> bool) {
-        self.open.retain(|_, open| stays(open));
-        self.pending_offsets = self.open.values().map(Open::len).sum();
-    }
-}
-
-impl Open {
-    fn len(&self) -> usize {
-        self.offsets.values().map(BTreeMap::len).sum()
+    pub fn bytes_by_connection(&self) -> HashMap<u64, usize> {
+        let mut all = HashMap::new();
+        for (id, open) in &self.open {
+            let rows = open.offsets.values().flat_map(BTreeMap::values);
+            let rows = rows.map(|attempt| OFFSET_BYTES + name_bytes(&attempt.committed.metadata)).sum::<usize>();
+            let groups = open.offsets.keys().map(|(group, member)| OPEN_BYTES + group.len() + name_bytes(member));
+            *all.entry(open.connection).or_default() += id.len() + rows + groups.sum::<usize>();
+        }
+        all
     }
 }

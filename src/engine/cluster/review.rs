@@ -7,7 +7,7 @@ use super::{Cluster, Context};
 use crate::engine::detect::{self, Books, Scope};
 use crate::engine::event::Event;
 use crate::engine::incidents::Surroundings;
-use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Origin, Reader, Run};
+use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Reader, Run};
 use crate::model::Name;
 
 /// Facts that have been quiet for this long are not expected to be joined by late ones.
@@ -16,18 +16,14 @@ const MANY_FACTS: usize = 16;
 const SETTLE_MANY_AFTER: Duration = Duration::from_secs(15);
 /// How long a reader without a commit is remembered.
 const KEEP_UNCOMMITTED_FOR: Duration = Duration::from_secs(86_400);
-const MAX_READERS_A_PARTITION: usize = 1_000;
 
 impl Cluster {
     /// Call it after each input.
     pub fn review_urgent(&mut self, context: &mut Context) {
         for key in self.ledger.take_urgent() {
             self.review(&key, false, context);
-            if self.ledger.readers_on(&key.partition) > MAX_READERS_A_PARTITION {
-                self.crowded.insert(key.partition);
-            }
+            self.limit_readers(&key.partition, context);
         }
-        self.make_room(context);
     }
 
     pub(super) fn review_outdated(&mut self, context: &mut Context) {
@@ -171,41 +167,6 @@ impl Cluster {
             ))
         };
         self.ledger.keys_on(&key.partition).iter().filter_map(of).max().map(|(_, group, offset)| (group, offset))
-    }
-
-    /// What is let go first is what matters least: nothing has happened to it for longest, and nothing is open.
-    fn make_room(&mut self, context: &mut Context) {
-        let (max, mut doomed, crowded) = (self.settings.max_positions, Vec::new(), std::mem::take(&mut self.crowded));
-        let worth = |key: &Key, account: Option<&Account>, context: &Context| {
-            let is_read =
-                account.and_then(Account::reader).is_some_and(|run| run.is_live() && run.origin != Origin::Tool);
-            let has_been_read = account.is_some_and(|account| account.fetches.is_some());
-            (
-                context.incidents.is_following_open(&self.position_key(key)),
-                is_read,
-                has_been_read,
-                account.map(|it| it.active_at),
-            )
-        };
-        if self.ledger.len() > max {
-            context
-                .events
-                .push(Event::limit(format!("more than {max} positions are tracked; the idlest were dropped")));
-            doomed = self.ledger.keys(|_, _| true);
-            doomed.sort_by_cached_key(|key| worth(key, self.ledger.account(key), context));
-            doomed.truncate(self.ledger.len() - max + max / 10);
-        }
-        for partition in &crowded {
-            let mut keys = self.ledger.keys_on(partition);
-            keys.sort_by_cached_key(|key| worth(key, self.ledger.account(key), context));
-            doomed.extend(keys.drain(..keys.len().saturating_sub(MAX_READERS_A_PARTITION)));
-        }
-        if !crowded.is_empty() {
-            context.events.push(Event::limit(format!(
-                "a partition has more than {MAX_READERS_A_PARTITION} groups or readers; the idlest was dropped"
-            )));
-        }
-        doomed.iter().for_each(|key| self.drop_account(key, context));
     }
 
     pub(super) fn drop_account(&mut self, key: &Key, context: &mut Context) {

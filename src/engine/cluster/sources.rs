@@ -12,7 +12,7 @@ use crate::engine::ledger::{
     Source, Stage, Status, Who,
 };
 use crate::engine::position::Position;
-use crate::model::{Committed, Name, Row, Time, Topic, TopicRef};
+use crate::model::{Committed, Holder, Name, Row, Time, Topic, TopicRef};
 
 /// So many groups do not lose their offsets together by anybody's wish.
 const MANY_GROUPS: usize = 3;
@@ -168,7 +168,8 @@ impl Cluster {
         let is_current = self.is_in_current_topic(&key, &position);
         for mut run in position.runs.iter().cloned() {
             (run.sidecar, run.client_id) = (Some(sidecar.clone()), position.client_id.clone());
-            let who = Who { member: run.member, broker: position.broker.clone(), ..Who::default() };
+            let holder = Some(Holder::at(sidecar.boot as u32, position.client_id.as_ref()));
+            let who = Who { member: run.member, broker: position.broker.clone(), holder, ..Who::default() };
             self.ledger.enter(&key, &who, context.now, |entry| entry.merge(run));
         }
         self.ledger.note_partitions(&key, position.partition_count.unwrap_or(0));
@@ -283,6 +284,8 @@ impl Cluster {
             }
             account.active_at = if account.runs.len() > 1 { now } else { at };
         });
+        // It has lasted through a restart.
+        self.ledger.group_mut(&key.reader).into_iter().for_each(|group| group.since = Time::default());
         self.ledger.account_mut(&key).filter(|it| it.active_at < now).into_iter().for_each(|it| it.changed_at = at);
         self.ledger.note_partitions(&key, position.partition_count.unwrap_or(0));
     }

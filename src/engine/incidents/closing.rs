@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::advice::Advice;
-use super::{Entry, Incidents, MAX_UNCLOSED};
+use super::{Entry, Incidents};
 use crate::engine::damage::Range;
 use crate::engine::event::Event;
 use crate::engine::incident::{Evidence, Incident, Kind, Outcome};
@@ -138,20 +138,6 @@ impl Incidents {
             false => last.map(|it| (Outcome::Accepted, Some(it.at))),
         };
         Standing { recovered, outcome, reason: last.map(|it| it.reason.clone()), evidence }
-    }
-
-    /// Keeps the list of losses that wait to be closed. Past its limit the oldest expires, so that a new one is seen.
-    pub(super) fn note_waiting(&mut self, id: &Name, now: Time) {
-        let Some(Entry { incident, waits_since, .. }) = self.entries.get_mut(id) else { return };
-        let since = (incident.outcome.is_none() && incident.needs_closing()).then_some(incident.first_seen);
-        std::mem::replace(waits_since, since).into_iter().for_each(|old| _ = self.unclosed.remove(&(old, id.clone())));
-        self.unclosed.extend(since.map(|since| (since, id.clone())));
-        if let Some((_, oldest)) = self.unclosed.first().filter(|_| self.unclosed.len() > MAX_UNCLOSED).cloned() {
-            self.note_limit(format!(
-                "more than {MAX_UNCLOSED} losses are neither recovered nor accepted; the oldest expired"
-            ));
-            self.set_end(&oldest, Some(now), now);
-        }
     }
 
     fn review(&mut self, id: &Name, now: Time) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Digest, Entry, Followers, Incidents, MAX_RESOLVED, MAX_UNCLOSED, NEWS_FOR, Surroundings, open_for};
+use super::{Digest, Entry, Followers, Incidents, NEWS_FOR, Surroundings, open_for};
 use crate::engine::damage::{Damage, Range};
 use crate::engine::detect::{Cause, Finding, Life};
 use crate::engine::event::PositionKey;
@@ -60,6 +60,13 @@ impl Incidents {
     pub fn is_following_open(&self, key: &PositionKey) -> bool {
         let is_open = |id: &Name| self.entries.get(id).is_some_and(|entry| entry.incident.state == State::Open);
         self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_open))
+    }
+
+    /// Or a finding that may yet prove to be one.
+    pub fn is_following_loss(&self, key: &PositionKey) -> bool {
+        let is_loss = |it: &Incident| it.state == State::Open && it.severity > Severity::Info && it.is_loss();
+        let is_loss = |id: &Name| self.entries.get(id).is_some_and(|entry| is_loss(&entry.incident));
+        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_loss))
     }
 
     pub fn is_doubting(&self, key: &PositionKey) -> bool {
@@ -128,11 +135,8 @@ impl Incidents {
         // What has long been over was listed in its time, and has since made room for others.
         let is_aged = end_of(&incident, found.life, &self.settings, now).is_some_and(|end| end <= now);
         let is_old = around.scope.account.changed_at + NEWS_FOR < now;
-        let is_crowded_out = incident.needs_closing()
-            && self.unclosed.len() >= MAX_UNCLOSED
-            && self.unclosed.first().is_some_and(|(oldest, _)| incident.first_seen <= *oldest);
-        let is_closed = self.resolved[1].len() >= MAX_RESOLVED && self.standing(&incident).outcome.is_some();
-        if (is_aged && is_old) || is_crowded_out || is_closed {
+        let is_closed = self.capacity.has_many_resolved() && self.standing(&incident).outcome.is_some();
+        if (is_aged && is_old) || is_closed {
             return None;
         }
         let salt = found.run.map_or(found.first_at.wall().as_millisecond().unsigned_abs(), |run| run.id);
@@ -143,7 +147,7 @@ impl Incidents {
                 .map(|(at, what)| Evidence { at: at.shifted(self.clock_jump).wall(), what });
             incident.evidence.extend(signs);
         }
-        self.add(incident, now)
+        self.add(incident, around.scope.group.holder, now)
     }
 
     /// Gives the time at which to call it again.

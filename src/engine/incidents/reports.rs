@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::advice::Advice;
-use super::{Entry, Incidents, MAX_OPEN, open_for};
+use super::{Entry, Incidents, open_for};
 use crate::engine::damage::{Damage, Range};
 use crate::engine::incident::{Evidence, Finder, Incident, Kind, Severity, State};
 use crate::engine::ledger::{Key, Sidecar};
-use crate::model::{Name, Printable, Time};
+use crate::model::{Holder, Name, Part, Printable, Time};
 
 /// After a restart, time for clients to come back and show what is still going on, on top of the longest threshold.
 const RECURS_WITHIN: Duration = Duration::from_secs(60);
@@ -25,13 +25,19 @@ pub struct Mention {
     report: Incident,
 }
 
+impl Mention {
+    pub const BYTES: usize = 3_000;
+}
+
 impl Incidents {
     pub fn remember(&mut self, incident: Incident, now: Time) {
         let incident = incident.with_outcome();
         let (shown, settings) = (Arc::new(incident.clone()), self.settings.clone());
         let heard_at =
             Time::from(incident.evidence.iter().map(|evidence| evidence.at).fold(incident.last_seen, Ord::max));
-        let Some(id) = (!self.entries.contains_key(&incident.id)).then(|| self.add(incident, now)).flatten() else {
+        let holder = Holder::at(0, incident.group.as_ref());
+        let Some(id) = (!self.entries.contains_key(&incident.id)).then(|| self.add(incident, holder, now)).flatten()
+        else {
             return;
         };
         let Some(entry) = self.entries.get_mut(&id) else { return };
@@ -52,7 +58,8 @@ impl Incidents {
 
     /// Its times are on the hub's clock. `broker` is one that the hub knows its group to have reached.
     pub fn report(&mut self, sidecar: &Sidecar, mut report: Incident, broker: Option<Name>, now: Time) {
-        let boot = sidecar.boot;
+        let (boot, has_room) =
+            (sidecar.boot, self.mentions.len() * Mention::BYTES < self.settings.budget.of(Part::Engine) / 10);
         let is_theirs = |entry: &&Entry| entry.reporters.iter().any(|(own, id)| *own == boot && *id == report.id);
         let known = self.near(&report).find(is_theirs).map(|entry| entry.incident.id.clone());
         if report.run.is_some()
@@ -63,17 +70,17 @@ impl Incidents {
                 .is_none_or(|it| it.followed.is_some() || it.incident.group.is_some())
         {
             let mention = Mention { due: now + OWN_FINDING_WITHIN, boot, report };
-            return self.mentions.extend((self.mentions.len() < MAX_OPEN).then_some(mention));
+            return self.mentions.extend((has_room).then_some(mention));
         }
         // A sidecar that publishes no runs can only say of a lost offset that its reader had none.
-        if report.kind == Kind::StartedWithoutOffset && self.mentions.len() < MAX_OPEN {
+        if report.kind == Kind::StartedWithoutOffset && has_room {
             return self.mentions.push_back(Mention { due: now + OWN_FINDING_WITHIN, boot, report });
         }
         let is_resolved = report.state == State::Resolved;
         let is_new_to_it = |entry: &Entry| entry.reporters.iter().all(|(own, _)| *own != boot);
         let id = known.or_else(|| self.find(&report, is_new_to_it)).or_else(|| {
             let id = if self.entries.contains_key(&report.id) { self.id_for(&report, boot) } else { report.id.clone() };
-            self.add(Incident { id, ..report.clone() }, now)
+            self.add(Incident { id, ..report.clone() }, Holder::at(boot as u32, None), now)
         });
         let Some((id, entry)) = id.and_then(|id| Some((id.clone(), self.entries.get_mut(&id)?))) else { return };
         entry.note_reporter(boot, &report);

@@ -9,7 +9,7 @@ use super::ranges::{Ranges, Status};
 use super::rhythm::Rhythm;
 use super::run::{Commit, End, Ending, Origin, Run, RunId, Stage, StartedBy, TopicTag};
 use super::shares::Shares;
-use crate::model::{ErrorCode, Name, Time, Timeline};
+use crate::model::{ErrorCode, Name, Time, Timeline, bytes_of, name_bytes};
 
 /// With more runs and reports than this, the oldest are settled without waiting for late ones.
 pub const MAX_FACTS: usize = 64;
@@ -369,6 +369,23 @@ impl Account {
         if let Some(from) = self.reader().and_then(|run| run.uncommitted_in(&self.settled)) {
             self.settled.cut(from);
         }
+    }
+
+    /// With the outputs' copies of what varies in size.
+    pub(super) fn bytes(&self) -> usize {
+        fn boxed<T>(value: &Option<Box<T>>) -> usize {
+            value.as_ref().map_or(0, |_| size_of::<T>() + 16)
+        }
+        let commits = self.runs.iter().map(|run| &run.commit).chain(self.reports.iter().map(|report| &report.commit));
+        let metadata = 3 * name_bytes(commits.flatten().flat_map(|commit| &commit.metadata));
+        let of_run = |run: &Run| boxed(&run.end) + boxed(&run.refusal) + name_bytes(&run.client_id);
+        let runs = bytes_of(&self.runs) + self.runs.iter().map(of_run).sum::<usize>();
+        let shares =
+            self.shares.iter().map(|it| 2 * bytes_of(&it.accepted) + bytes_of(&it.misses) + bytes_of(&it.jumps));
+        let timeline = self.fetches.iter().map(|fetches| fetches.timeline.bytes());
+        let lists = bytes_of(&self.reports) + 2 * size_of_val(self.settled.iter().as_slice());
+        let boxes = boxed(&self.recalled) + boxed(&self.shares) + boxed(&self.trouble);
+        size_of::<Self>() + metadata + runs + lists + boxes + shares.chain(timeline).sum::<usize>()
     }
 
     pub(super) fn milestones(&self) -> u64 {

@@ -11,7 +11,7 @@ use super::group::Member;
 use super::log::Log;
 use super::run::{End, Ending, MemberId, Origin, Run, RunId, Sight, Stage, StartedBy, Told, TopicTag};
 use crate::conversation::Library;
-use crate::model::{Name, Time};
+use crate::model::{Holder, Name, Time};
 
 /// An account that is being written to, with what it needs from around it.
 pub struct Entry<'a> {
@@ -31,6 +31,7 @@ pub struct Who {
     pub library: Library,
     pub member: MemberId,
     pub broker: Option<Name>,
+    pub holder: Option<Holder>,
 }
 
 pub struct Fetch {

@@ -8,7 +8,7 @@ use super::account::Account;
 use super::key::Partition;
 use super::run::{MemberId, Run};
 use crate::engine::rules::Rule;
-use crate::model::{Name, Time, TopicRef};
+use crate::model::{Holder, Name, Time, TopicRef};
 
 /// Members that are remembered beyond one for each partition.
 const SPARE_MEMBERS: usize = 64;
@@ -28,6 +28,9 @@ pub struct Group {
     /// When it was last seen with members, or with a commit that moved.
     pub active_at: Time,
     pub has_commits: bool,
+    /// When it was first heard of, and the client that last added to it.
+    pub since: Time,
+    pub holder: Holder,
     /// What the rules say of it, once they have been searched.
     pub rule: OnceCell<Box<Rule>>,
 }

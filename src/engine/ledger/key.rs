@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use wildmatch::WildMatch;
 
-use crate::model::{Name, OWN_CLIENT_ID, Row, TopicRef};
+use crate::model::{Name, OWN_CLIENT_ID, Row};
 
 /// Client ids that do not stand for one reader: the libraries' defaults, tools, and the readers of Kafka Streams that
 /// only load its state.
@@ -21,10 +21,7 @@ pub struct Partition(pub Arc<Row>);
 
 impl Partition {
     pub fn topic(&self) -> Option<&Name> {
-        match &self.0.topic {
-            TopicRef::Name(name) => Some(name),
-            TopicRef::Id(_) => None,
-        }
+        self.0.topic.name()
     }
 
     pub fn index(&self) -> i32 {
@@ -60,6 +57,11 @@ impl Reader {
     /// Only of one that has no group.
     pub fn client_id(&self) -> Option<&Name> {
         if let Self::Client(client) = self { client.0.as_ref() } else { None }
+    }
+
+    /// Its group's name, or else its client id.
+    pub fn name(&self) -> Option<&Name> {
+        self.group().or(self.client_id())
     }
 
     /// Whether it can be recognised when it starts again, in any pod.

@@ -41,6 +41,11 @@ impl Ranges {
     /// Past this the oldest go, and the account begins later.
     pub const MAX: usize = 32;
 
+    /// For spans that came out of another.
+    pub fn of_ordered(spans: Vec<Span>) -> Self {
+        Self(spans)
+    }
+
     pub fn iter(&self) -> std::slice::Iter<'_, Span> {
         self.0.iter()
     }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::run::TopicTag;
 use crate::model::{Name, Time, Topic, TopicId, TopicRef};
 
-pub const MAX_TOPIC_IDS: usize = 200_000;
+/// For one id, with a name of the greatest length.
+const TOPIC_BYTES: usize = 400;
 
 #[derive(Default)]
 pub struct Topics {
@@ -65,8 +66,8 @@ impl Topics {
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.names.len() >= MAX_TOPIC_IDS
+    pub fn bytes(&self) -> usize {
+        self.names.len() * TOPIC_BYTES
     }
 
     pub fn retain(&mut self, is_used: impl Fn(&Name) -> bool) {

@@ -189,12 +189,19 @@ fn losses_that_nobody_closes_give_way_to_a_new_one() {
     let (model, mut engine) = (world.loss(), Engine::new(Settings::default()));
     let old = (0..20_000).map(|partition| Incident {
         id: format!("old-{partition}").into(),
+        group: Some(format!("g{:06}", partition % 4_000).into()),
         partition: 10 + partition,
         first_seen: model.first_seen - Duration::from_secs(DAY - partition as u64),
         evidence: Vec::new(),
         ..Incident::clone(&model)
     });
-    engine.step(world.now, Input::remembered(Vec::new(), old.collect()));
+    let events = engine.step(world.now, Input::remembered(Vec::new(), old.collect()));
+    let is_open = |it: &&Arc<Incident>| it.state == State::Open;
+    let remembered =
+        events.iter().filter_map(|it| if let Event::Incident { incident, .. } = it { Some(incident) } else { None });
+    let open = Vec::from_iter(remembered.filter(is_open).map(|it| it.partition));
+    let oldest = *open.iter().min().unwrap();
+    assert!(open.len() > 10_000 && oldest + open.len() as i32 == 20_010, "{} from {oldest}", open.len());
     (world.engine, world.incidents) = (engine, Vec::new());
     let mut app = world.member("billing", Some(100));
     world.fetch(&mut app, 100, 100);
@@ -203,8 +210,11 @@ fn losses_that_nobody_closes_give_way_to_a_new_one() {
     world.reset(&mut newcomer, ListedAs::HighWatermark);
     world.wait(1);
     let listed = Vec::from_iter(world.incidents.iter().map(|it| (it.partition, it.severity, it.outcome)));
-    let expected =
-        [(3, Severity::Critical, None), (10, Severity::Critical, Some(Outcome::Expired)), (3, Severity::Info, None)];
+    let expected = [
+        (3, Severity::Critical, None),
+        (oldest, Severity::Critical, Some(Outcome::Expired)),
+        (3, Severity::Info, None),
+    ];
     assert!(listed.len() == 3 && expected.iter().all(|it| listed.contains(it)), "{listed:?}");
     assert_eq!(world.blind, [Reason::Limit]);
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::coverage::Coverage;
-use crate::model::{Topic, TopicId};
+use crate::model::{Budget, Part, Topic, TopicId};
 use crate::queue;
 use crate::wire::transaction::Transaction;
 
@@ -33,9 +33,9 @@ fn fail_commits(world: &mut World, app: &App, count: i32) -> (usize, bool) {
 
 #[test]
 fn a_storm_of_warnings_keeps_out_no_loss() {
-    let mut world = World::with_log(400..1000);
+    let mut world = within(64, 400..1000);
     let noisy = world.app("noisy");
-    assert_eq!(fail_commits(&mut world, &noisy, 20_001), (15_000, true));
+    assert!(matches!(fail_commits(&mut world, &noisy, 2_000), (500..1_000, true)));
 
     let mut app = world.member("billing", Some(100));
     world.fetch(&mut app, 100, 1000);
@@ -67,88 +67,92 @@ fn a_flood_of_groups_leaves_a_loss_open_and_is_gone_with_its_history() {
     assert_eq!((world.all_positions(), world.incident().state), (vec![], State::Resolved));
 }
 
+fn within(mib: usize, log: std::ops::Range<i64>) -> World {
+    World::with(Settings { budget: Budget::within(Some(mib << 20), false), ..Settings::default() }, log)
+}
+
+/// The `number`th observation of each way to fill the engine. Each takes some 50 kB of it.
+const FLOODS: [fn(&World, &App, usize) -> Observation; 7] = [
+    |world, app, number| Observation::Commit(commit_many(world, app, format!("g{number}").into(), 40, ErrorCode(0))),
+    |world, app, number| {
+        Observation::Commit(commit_many(world, app, format!("{number:01000}").into(), 20, ErrorCode(0)))
+    },
+    |world, app, number| Observation::Commit(commit_many(world, app, format!("g{number}").into(), 10, ErrorCode(12))),
+    |world, app, number| {
+        let transaction = Some(Transaction { id: number.to_string().into(), producer_id: 1, producer_epoch: 0 });
+        Observation::Commit(Commit { transaction, ..commit_many(world, app, "one".into(), 300, ErrorCode(0)) })
+    },
+    |_, app, number| {
+        let assigned = Some(Vec::from_iter((100..130).map(|partition| Row { partition, ..app.row(()) })));
+        let (group, timeout) = (format!("g{number}").into(), Some(Duration::from_secs(600)));
+        Observation::Membership(Membership { group, member: "m".into(), timeout, assigned, ..Membership::default() })
+    },
+    |world, app, number| {
+        let offsets =
+            (0..200).map(|index| Row { partition: 100 + 200 * number as i32 + index, ..app.row(None) }).collect();
+        let (group, requested_at, unstable) = ("one".into(), world.now, Vec::new());
+        Observation::OffsetsFetched(StoredOffsets { group, requested_at, names_partitions: true, offsets, unstable })
+    },
+    |_, _, number| {
+        let topic =
+            |id: usize| Topic { name: id.to_string().into(), id: TopicId((id as u128).to_be_bytes()), partitions: 1 };
+        Observation::Metadata { cluster_id: None, topics: (120 * number..120 * (number + 1)).map(topic).collect() }
+    },
+];
+
 #[test]
-fn members_beyond_the_limit_are_left_out_until_others_fall_silent() {
-    let mut world = World::with_log(0..1000);
-    let source = world.connect("path", "kafka-1:9092");
-    for number in 0..=100_000 {
-        let timeout = Some(Duration::from_secs(600));
-        let member =
-            Membership { group: "crowd".into(), member: number.to_string().into(), timeout, ..Membership::default() };
-        world.observe(&source, Observation::Membership(member));
+fn no_flood_outgrows_the_budget_or_hides_the_loss_of_a_stopped_group() {
+    for (kind, has_many_names) in (0..FLOODS.len()).flat_map(|kind| [(kind, false), (kind, true)]) {
+        let mut world = within(32, 0..1000);
+        let mut app = world.member("billing", Some(0));
+        world.fetch(&mut app, 0, 100);
+        world.wait(1);
+        world.commit(&app, 100);
+        world.leave(&app);
+        let mut flooder = world.app("flood");
+        for number in 0..400 {
+            let client_id = Some(if has_many_names { format!("flood-{number}").into() } else { "flood".into() });
+            let (source, observation) = (flooder.coordinator.clone(), FLOODS[kind](&world, &flooder, number));
+            world.step(Input::Observed { source, client_id, observation });
+            if has_many_names {
+                world.crash(&std::mem::replace(&mut flooder, app.clone()));
+                flooder = world.app("flood");
+            }
+        }
+        let bytes = world.engine.clusters.each().map(|it| it.bytes()).sum::<usize>() + world.engine.incidents.bytes();
+        assert!(bytes <= Budget::within(Some(32 << 20), false).of(Part::Engine), "flood {kind}: {bytes}");
+        assert!(world.blind.contains(&Reason::Limit) || (kind, has_many_names) == (5, true), "flood {kind}");
+
+        world.wait(1);
+        let mut next = world.member("billing", None);
+        world.reset(&mut next, ListedAs::HighWatermark);
+        world.wait(1);
+        assert_eq!(world.of_kind(Kind::OffsetLost).damage.skipped, Range::new(100, 1000), "flood {kind}");
     }
-    assert_eq!(world.blind, [Reason::Limit]);
-
-    world.wait(601);
-    world.member("billing", Some(100));
-    assert!(world.position().assigned);
 }
 
 #[test]
-fn coordinators_beyond_the_limit_are_not_followed_until_others_fall_silent() {
-    let mut world = World::with_log(0..1000);
-    let (first, second) = (world.connect("path", "kafka-1:9092"), world.connect("path", "kafka-2:9092"));
-    let hear = |world: &mut World, source, group: usize| {
-        let member = Membership { group: group.to_string().into(), member: "only".into(), ..Membership::default() };
-        world.observe(source, Observation::Membership(member));
-    };
-    let changes_after_a_move = |world: &mut World, group| {
-        hear(world, &first, group);
-        hear(world, &second, group);
-        world.counts.remove(&Counter::CoordinatorChanges)
-    };
-    (0..20_000).for_each(|group| hear(&mut world, &first, group));
-    assert_eq!((changes_after_a_move(&mut world, 0), &world.blind[..]), (Some(1), &[][..]));
-    assert_eq!((changes_after_a_move(&mut world, 20_000), &world.blind[..]), (None, &[Reason::Limit; 2][..]));
-
-    world.wait(3601);
-    assert_eq!(changes_after_a_move(&mut world, 20_000), Some(1));
-}
-
-#[test]
-fn offsets_in_transactions_beyond_the_limit_go_unseen_until_others_time_out() {
-    let mut world = World::with_log(0..1000);
-    let app = world.member("billing", Some(100));
-    let offer = |world: &mut World, id: &str, partitions: std::ops::Range<i32>| {
-        let transaction = Transaction { id: id.into(), producer_id: 1, producer_epoch: 0 };
-        let attempt = app.row(Attempt { committed: 500.into(), answer: Some(ErrorCode(0)) });
-        let commit = Commit {
-            group: app.group.clone(),
-            member: Some(app.member()),
-            transaction: Some(transaction.clone()),
-            generation: None,
-            retention: None,
-            requested_at: world.now,
-            attempts: partitions.map(|partition| Row { partition, ..attempt.clone() }).collect(),
-        };
-        world.observe(&app.coordinator, Observation::Commit(commit));
-        transaction
-    };
-    let offset_after_a_transaction = |world: &mut World| {
-        let transaction = offer(world, "brief", 3..4);
-        world.observe(&app.coordinator, Observation::TransactionEnded { transaction, is_committed: true });
-        world.position().committed_offset
-    };
-    offer(&mut world, "hanging", 0..200_000);
-    assert_eq!(world.blind, []);
-    assert_eq!((offset_after_a_transaction(&mut world), &world.blind[..]), (Some(100), &[Reason::Limit][..]));
-
-    world.wait(901);
-    assert_eq!(offset_after_a_transaction(&mut world), Some(500));
-}
-
-#[test]
-fn topic_ids_beyond_the_limit_give_way_to_those_that_are_read() {
-    let mut world = World::with_log(0..1000);
-    let id = |number: u128| TopicId(number.to_be_bytes());
-    let topic = |name: &str, number| Topic { name: name.into(), id: id(number), partitions: 4 };
-    let app = world.member("billing", Some(100));
-    let unread = (2..=200_000).map(|number| topic(&number.to_string(), number));
-    for topics in [vec![topic("orders", 1)], unread.collect(), vec![topic("late", 200_001)]] {
-        world.observe(&app.fetcher, Observation::Metadata { cluster_id: None, topics });
+fn a_reader_that_was_let_go_of_goes_on_without_a_false_alarm() {
+    let mut world = within(32, 0..1000);
+    let mut app = world.member("billing", Some(0));
+    world.fetch(&mut app, 0, 100);
+    world.commit(&app, 100);
+    for _ in 0..3 {
+        // It holds far more than its share itself.
+        world.observe(
+            &app.coordinator,
+            Observation::Commit(commit_many(&world, &app, "billing".into(), 9_000, ErrorCode(0))),
+        );
+        world.observe(&app.coordinator, FLOODS[5](&world, &app, 0));
     }
-    assert_eq!(world.blind, [Reason::Limit]);
-    assert_eq!(world.position().topic_id, Some(id(1)));
+    (1..300).for_each(|number| world.observe(&app.coordinator, FLOODS[5](&world, &app, number)));
+    world.wait(1);
+    assert_eq!((world.all_positions(), world.blind.contains(&Reason::Limit)), (vec![], true));
+
+    world.fetch(&mut app, 100, 300);
+    world.commit(&app, 300);
+    (0..3).for_each(|_| world.wait(1));
+    assert_eq!((world.position().committed_offset, world.kinds()), (Some(300), vec![]));
 }
 
 /// The reader seeks back and commits 50. Unless that is seen, a new coordinator's 50 looks like a loss.
@@ -160,7 +164,8 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
         world.fetch(&mut app, 0, 1000);
         world.commit(&app, 600);
 
-        let coverage = Coverage::new();
+        let mut coverage = Coverage::new();
+        coverage.budget = Budget::within(Some(32 << 20), false);
         let (sender, receiver) = queue::channel(coverage.clone());
         let attempts = vec![app.row(Attempt { committed: 50.into(), answer: Some(ErrorCode(0)) })];
         let commit = Commit {
@@ -172,15 +177,17 @@ fn what_a_full_queue_drops_raises_no_false_alarm() {
             requested_at: world.now,
             attempts,
         };
-        let backlog = Observation::EpochsEnded(vec![
-            Row::<()>::default()
-                .with(crate::conversation::EpochEnd { epoch: 0, end: 0 });
-            200_000
-        ]);
-        for observation in [backlog, Observation::Commit(commit)] {
-            sender.observe(world.now, &app.coordinator, &None, observation, &mut queue::Gap::None);
+        let backlog = || {
+            Observation::EpochsEnded(vec![
+                Row::<()>::default().with(crate::conversation::EpochEnd { epoch: 0, end: 0 });
+                1
+            ])
+        };
+        while coverage.count(Reason::QueueFull) == 0 {
+            sender.observe(world.now, &app.fetcher, &None, backlog(), &mut queue::Gap::Anything);
         }
-        assert_eq!(coverage.count(Reason::QueueFull), 1);
+        sender.observe(world.now, &app.coordinator, &None, Observation::Commit(commit), &mut queue::Gap::None);
+        assert_eq!(coverage.count(Reason::QueueFull), 2);
         while let Some((_, input)) = receiver.next().ok().filter(|_| passes_queue) {
             world.step(input);
         }
@@ -217,30 +224,6 @@ fn the_probe_spares_commits_that_a_connected_client_keeps_fresh() {
 }
 
 #[test]
-fn past_the_limit_on_positions_idle_ones_go_and_a_loss_is_still_found() {
-    let mut world = World::with(Settings { max_positions: 10_001, ..Settings::default() }, 0..1000);
-    let mut app = world.member("billing", Some(100));
-    for number in 0..10 {
-        let commit = commit_many(&world, &app, format!("idle-{number}").into(), 1_000, ErrorCode(0));
-        world.observe(&app.coordinator, Observation::Commit(commit));
-    }
-    assert_eq!(world.blind, []);
-
-    world.fetch(&mut app, 100, 1000);
-    let one_more = world.app("one-more");
-    world.attempt(&one_more, 5, Some(0), false);
-    world.leave(&app);
-    (0..3).for_each(|_| world.wait(1));
-    assert_eq!((world.all_positions().len(), &world.blind[..]), (9_001, &[Reason::Limit][..]));
-
-    world.log.start = 1000;
-    let mut next = world.member("billing", None);
-    world.reset(&mut next, ListedAs::HighWatermark);
-    world.wait(1);
-    assert_eq!(world.of_kind(Kind::OffsetLost).damage.deleted, Range::new(100, 1000));
-}
-
-#[test]
 fn past_the_limit_on_broker_addresses_a_cluster_is_recognised_again() {
     let mut world = World::with_log(0..1000);
     let metadata = || Observation::Metadata { cluster_id: Some("east".into()), topics: Vec::new() };
@@ -270,7 +253,10 @@ fn clusters_beyond_the_limit_are_not_remembered() {
     for (clusters, blind) in [(1_000, vec![]), (1_001, vec![Reason::Limit])] {
         let mut world = World::with_log(0..1000);
         let in_cluster = |number: u32| Position { cluster_id: Some(number.to_string().into()), ..stored.clone() };
-        world.step(Input::Remembered { positions: (0..clusters).map(in_cluster).collect(), incidents: Vec::new() });
+        world.step(Input::Remembered {
+            positions: (0..clusters).map(in_cluster).map(Into::into).collect(),
+            incidents: Vec::new(),
+        });
         assert_eq!((world.all_positions().len(), world.blind), (1_000, blind));
     }
 }

@@ -64,7 +64,7 @@ fn each_restart_before_a_commit_widens_the_one_incident() {
 fn what_an_earlier_run_knew_is_missed_like_anything_else() {
     let remembered = Position { cluster_id: Some("east".into()), ..stopped().position() };
     let mut world = World::with_log(0..1000);
-    world.step(Input::Remembered { positions: vec![remembered], incidents: Vec::new() });
+    world.step(Input::Remembered { positions: vec![remembered.into()], incidents: Vec::new() });
     let source = world.connect("path", "kafka-1:9092");
     world.observe(&source, Observation::Metadata { cluster_id: Some("east".into()), topics: Vec::new() });
     let mut app = world.member("billing", None);
@@ -84,7 +84,7 @@ fn of_remembered_positions_only_those_in_the_latest_topic_of_a_name_count() {
     };
     for order in [[1, 2], [2, 1]] {
         let mut world = World::with_log(0..1000);
-        world.step(Input::Remembered { positions: order.map(in_topic).into(), incidents: Vec::new() });
+        world.step(Input::Remembered { positions: order.map(in_topic).map(Into::into).into(), incidents: Vec::new() });
         assert_eq!((world.kinds(), world.position().group), (vec![], Some("group-2".into())));
     }
 }

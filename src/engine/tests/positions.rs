@@ -85,8 +85,8 @@ fn a_partition_keeps_a_limited_number_of_groups() {
         world.attempt(&app, 5, Some(0), false);
     }
     let positions = world.all_positions();
-    assert_eq!((positions.len(), positions[0].group.as_deref()), (1_000, Some("group-0050")));
-    assert_eq!(world.blind, [Reason::Limit; 50]);
+    assert_eq!((positions.len(), positions[0].group.as_deref()), (949, Some("group-0101")));
+    assert_eq!(world.blind, [Reason::Limit]);
 }
 
 #[test]

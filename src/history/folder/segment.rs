@@ -92,9 +92,9 @@ impl Draft {
         Ok(Self { path, out: BufWriter::new(Counted { room: room.clone(), file }) })
     }
 
-    pub fn write(&mut self, records: &[Record]) -> Result<(), Error> {
+    pub fn write(&mut self, records: impl IntoIterator<Item = Record>) -> Result<(), Error> {
         records
-            .iter()
+            .into_iter()
             .try_for_each(|record| record.write_with_runs(&mut self.out))
             .map_err(Error::io("write", &self.path))
     }

@@ -12,7 +12,7 @@ use super::room::Room;
 use super::segment::{Draft, Grain, Segment, THIN_DRAFT};
 use crate::history::lines::{self, Skipped};
 use crate::history::record::{Occasion, Record};
-use crate::history::{Error, Latest};
+use crate::history::{Error, Latest, PackedRecord};
 
 /// Replaces `inputs`, which follow each other, with one file. A crash leaves some records twice, never none.
 pub fn thin(folder: &Path, room: &Arc<Room>, inputs: &[Segment], grain: Grain) -> Result<(), Error> {
@@ -56,7 +56,7 @@ impl Sieve {
             if checkpoint.reason == Occasion::BeforeTrouble {
                 // What is held is older, and must not be written after this.
                 checkpoint.positions.iter().for_each(|position| self.held.forget_position(position));
-                return self.draft.write(&[record]);
+                return self.draft.write([record]);
             }
         }
         // The snapshot that begins each later file has them all.
@@ -73,15 +73,16 @@ impl Sieve {
         for together in held.chunk_by(|a, b| a.at == b.at && a.instance == b.instance) {
             let positions: Vec<_> = together.iter().map(|sighted| sighted.position.clone()).collect();
             let first = &together[0];
-            self.draft.write(&Record::checkpoints(first.at, &first.instance, Occasion::Thinned, &positions))?;
+            let records = PackedRecord::checkpoints(first.at, &first.instance, Occasion::Thinned, &positions);
+            self.draft.write(records.into_iter().map(PackedRecord::unpack))?;
         }
         Ok(())
     }
 
     fn finish(mut self) -> Result<Draft, Error> {
         self.write_positions()?;
-        self.draft.write(&self.held.incident_records())?;
-        self.draft.write(&self.held.watches().cloned().map(Record::Coverage).collect::<Vec<_>>())?;
+        self.draft.write(self.held.incident_records())?;
+        self.draft.write(self.held.watches().cloned().map(Record::Coverage))?;
         Ok(self.draft)
     }
 }

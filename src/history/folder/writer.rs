@@ -12,7 +12,7 @@ use super::{Folder, Limits, Upkeep};
 use crate::coverage::Coverage;
 use crate::history::outlet::{self, Batch, Inbox, Outlet};
 use crate::history::record::Occasion;
-use crate::history::{Error, Record};
+use crate::history::{Error, PackedRecord};
 use crate::model::{BlindSpot, Reason};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ struct Newest {
     snapshot_bytes: u64,
     bytes: u64,
     /// Checkpoints that came when it was full. The snapshot that is then due says the same, or something newer.
-    overflow: Vec<Record>,
+    overflow: Vec<PackedRecord>,
 }
 
 impl Writer {
@@ -57,7 +57,7 @@ impl Writer {
     pub fn run(mut self) {
         loop {
             let outcome = match self.inbox.next(LOOK_EVERY) {
-                Ok(Batch { records, is_snapshot: true }) => self.start_file(&records),
+                Ok(Batch { records, is_snapshot: true }) => self.start_file(records),
                 Ok(Batch { records, is_snapshot: false }) => self.append(records, self.limits),
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return self.finish(),
@@ -81,7 +81,7 @@ impl Writer {
         }
     }
 
-    fn start_file(&mut self, snapshot: &[Record]) -> Result<(), Error> {
+    fn start_file(&mut self, snapshot: Vec<PackedRecord>) -> Result<(), Error> {
         self.awaits_snapshot = false;
         // Also if this fails, or a full disk would have them pile up.
         self.newest.iter_mut().for_each(|newest| newest.overflow.clear());
@@ -92,14 +92,15 @@ impl Writer {
         Ok(())
     }
 
-    fn write_snapshot(&self, snapshot: &[Record]) -> Result<Newest, Error> {
+    fn write_snapshot(&self, snapshot: Vec<PackedRecord>) -> Result<Newest, Error> {
         let path = &self.folder.path;
         let number = Segment::list(path)?.last().map_or(1, |last| last.number.saturating_add(1));
         let mut draft = Draft::create(path.join(NEXT_DRAFT), &self.room)?;
-        draft.write(snapshot)?;
+        let mut records = snapshot.into_iter().map(PackedRecord::unpack).peekable();
         // A capture's time may have run far ahead of this thread.
         let time = &self.coverage.time;
-        let started = snapshot.first().filter(|_| time.is_past()).map_or_else(|| time.wall(), Record::at);
+        let started = records.peek().filter(|_| time.is_past()).map_or_else(|| time.wall(), |first| first.at());
+        draft.write(records)?;
         let mut file = draft.publish(&Segment::new(path, number, started, Grain::Full))?;
         let bytes = file.stream_position().map_err(Error::io("write to", path))?;
         Ok(Newest {
@@ -111,7 +112,7 @@ impl Writer {
         })
     }
 
-    fn append(&mut self, records: Vec<Record>, limits: Limits) -> Result<(), Error> {
+    fn append(&mut self, records: Vec<PackedRecord>, limits: Limits) -> Result<(), Error> {
         let Some(newest) = &mut self.newest else { return Ok(()) };
         let outcome = newest.append(records, limits, self.inbox.is_empty());
         if outcome.is_err() {
@@ -124,17 +125,17 @@ impl Writer {
 }
 
 impl Newest {
-    fn append(&mut self, records: Vec<Record>, limits: Limits, should_sync: bool) -> io::Result<()> {
+    fn append(&mut self, records: Vec<PackedRecord>, limits: Limits, should_sync: bool) -> io::Result<()> {
         let (mut out, mut line, mut bytes) = (BufWriter::new(&mut self.out), Vec::new(), self.bytes);
         for record in records {
             let can_wait =
-                matches!(&record, Record::Checkpoint(checkpoint) if checkpoint.reason != Occasion::BeforeTrouble);
+                matches!(record, PackedRecord::Checkpoint { reason, .. } if reason != Occasion::BeforeTrouble);
             if can_wait && bytes >= limits.ceiling(self.snapshot_bytes) {
                 self.overflow.push(record);
                 continue;
             }
             line.clear();
-            record.write_with_runs(&mut line)?;
+            record.unpack().write_with_runs(&mut line)?;
             out.write_all(&line)?;
             bytes += line.len() as u64;
         }

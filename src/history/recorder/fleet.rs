@@ -2,8 +2,9 @@
 
 use super::{Recorder, State};
 use crate::engine::{self};
+use crate::history::PackedRecord;
 use crate::history::outlet::{Batch, Outlet};
-use crate::history::record::{Occasion, Record};
+use crate::history::record::Record;
 
 impl Recorder {
     pub fn publish_to(&self, journal: Outlet) {
@@ -23,10 +24,9 @@ impl Recorder {
     /// Writes how things now stand.
     pub fn unmute(&self) {
         let mut state = self.state();
-        state.tracker.take_changed(false);
         state.is_muted = false;
-        let all = state.tracker.all();
-        state.checkpoint(Occasion::Interval, &all);
+        state.tracker.mark_all_changed();
+        state.write_part();
     }
 }
 
@@ -36,26 +36,23 @@ impl State {
         if self.journal.is_some() {
             let (at, all) = (self.stamp(), self.incidents.incidents().into_iter());
             let open = all.filter(|incident| incident.state == engine::State::Open);
-            self.publish(open.map(|incident| Record::Incident { at, incident }).collect());
+            self.publish(Vec::from_iter(open.map(|incident| Record::Incident { at, incident })));
         }
     }
 
     pub(super) fn make_up_for_journal(&mut self) {
         if self.journal.as_ref().is_some_and(Outlet::take_wish_for_snapshot) {
-            let mut records =
-                Record::checkpoints(self.stamp(), &self.instance, Occasion::Snapshot, &self.tracker.all());
-            records.extend(self.incidents.incident_records());
-            records.extend(self.recovery_records());
-            self.publish(records);
+            let snapshot = self.snapshot();
+            self.journal.as_ref().inspect(|journal| journal.send(snapshot));
         } else if self.journal_of_hub.as_ref().is_some_and(Outlet::take_wish_for_snapshot) {
             let records = self.recovery_records();
             self.publish_recoveries(records);
         }
     }
 
-    pub(super) fn publish(&self, records: Vec<Record>) {
+    pub(super) fn publish(&self, records: Vec<impl Into<PackedRecord>>) {
         if let Some(journal) = self.journal.as_ref().filter(|_| !records.is_empty()) {
-            journal.send(Batch { records, is_snapshot: false });
+            journal.send(Batch::of(records));
         }
     }
 }

@@ -52,7 +52,7 @@ impl State {
         self.untaken.insert(Place::clone(&recovery.place), recovery.clone());
         let record = Record::Recovery { at: self.stamp(), instance: self.instance.clone(), recovery };
         for outlet in self.folder.iter().chain(self.stdout.iter().filter(|_| !self.is_muted)) {
-            outlet.send(Batch { records: vec![record.clone()], is_snapshot: false });
+            outlet.send(Batch::of([record.clone()]));
         }
         Some(record)
     }
@@ -64,7 +64,7 @@ impl State {
 
     pub(super) fn publish_recoveries(&self, records: Vec<Record>) {
         if let Some(journal) = self.journal.as_ref().or(self.journal_of_hub.as_ref()).filter(|_| !records.is_empty()) {
-            journal.send(Batch { records, is_snapshot: false });
+            journal.send(Batch::of(records));
         }
     }
 }

@@ -119,10 +119,10 @@ fn the_folder_is_never_over_its_size_although_thinning_does_not_keep_up() {
                 |reason, offset| Record::checkpoints(time(offset), &"a".into(), reason, &state(count, offset));
             let (snapshot, id) = (records(Occasion::Snapshot, round), format!("late-{round}"));
             let snapshot_bytes: u64 = snapshot.iter().map(|record| line(record).len() as u64 + 1).sum();
-            outlet.send(Batch { records: snapshot, is_snapshot: true });
+            outlet.send(Batch { is_snapshot: true, ..Batch::of(snapshot) });
             let late = vec![reported(incident(&id, 0, 0, round))];
             for records in [records(Occasion::Interval, round), records(Occasion::Revoked, round + 1), late] {
-                outlet.send(Batch { records, is_snapshot: false });
+                outlet.send(Batch::of(records));
             }
             let has_incident = |newest: &Segment| fs::read_to_string(&newest.path).is_ok_and(|text| text.contains(&id));
             let mut looks = (0..9000).inspect(|_| std::thread::sleep(Duration::from_millis(10)));

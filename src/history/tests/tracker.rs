@@ -2,12 +2,12 @@ use super::*;
 use crate::history::tracker::{Positions, Tracker};
 
 fn commits(positions: Positions) -> Vec<i64> {
-    positions.iter().filter_map(|position| position.committed_offset).collect()
+    positions.iter().filter_map(|position| position.unpack().committed_offset).collect()
 }
 
 fn report(tracker: &mut Tracker, position: Position) -> Vec<i64> {
     let before = tracker.all().into_iter().find(|known| known.partition == position.partition);
-    commits(Vec::from_iter(tracker.update(before.as_deref(), Some(position.into()))))
+    commits(Vec::from_iter(tracker.update(before.as_ref(), Some((&position, (&position).into())))))
 }
 
 #[test]
@@ -38,7 +38,18 @@ fn a_commit_is_kept_under_one_name_until_the_engine_forgets_it() {
     let mut tracker = Tracker::default();
     report(&mut tracker, Position { cluster_id: None, ..position(0, 10, 0) });
     report(&mut tracker, position(0, 11, 1));
-    assert_eq!(tracker.all(), [Arc::new(position(0, 11, 1))]);
-    tracker.update(Some(&position(0, 11, 1)), None);
+    assert_eq!(tracker.all(), [position(0, 11, 1).into()]);
+    tracker.update(Some(&position(0, 11, 1).into()), None);
     assert_eq!(tracker.all(), []);
+}
+
+#[test]
+fn a_checkpoint_in_parts_has_each_change_once() {
+    let mut tracker = Tracker::default();
+    (0..150).for_each(|partition| _ = report(&mut tracker, position(partition, partition.into(), 0)));
+    let first = commits(tracker.take_next_changed(false, 100));
+    assert!(tracker.is_midway());
+    report(&mut tracker, position(0, 1000, 1));
+    assert_eq!([first, commits(tracker.take_next_changed(false, 100))].concat(), Vec::from_iter(0..150));
+    assert_eq!((tracker.is_midway(), commits(tracker.take_next_changed(false, 100))), (false, vec![1000]));
 }

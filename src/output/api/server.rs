@@ -32,14 +32,14 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection carries one request, so this also ends a reply that nobody reads.
 const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(60);
-/// Of all replies that are on their way out.
-const MAX_UNSENT_BYTES: usize = 256 << 20;
 /// A reply up to this size, such as a probe's, is never refused.
 const SMALL_REPLY_BYTES: usize = 64 << 10;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 
-pub async fn serve(listener: TcpListener, router: Router) -> ! {
-    let router = router.layer(map_response_with_state(Arc::new(Semaphore::new(MAX_UNSENT_BYTES)), within_budget));
+/// `room` is for all replies that are on their way out.
+pub async fn serve(listener: TcpListener, router: Router, room: usize) -> ! {
+    let room = u32::try_from(room).unwrap_or(u32::MAX);
+    let router = router.layer(map_response_with_state((Arc::new(Semaphore::new(room as usize)), room), within_budget));
     let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -90,16 +90,14 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-async fn within_budget(State(budget): State<Arc<Semaphore>>, mut reply: Response) -> Response {
+async fn within_budget(State((budget, room)): State<(Arc<Semaphore>, u32)>, mut reply: Response) -> Response {
     let length = reply.body().size_hint().lower() as usize;
     let held = reply.extensions().get().map_or(length, |&Held(held)| held);
     if held <= SMALL_REPLY_BYTES {
         return reply;
-    } else if held > MAX_UNSENT_BYTES {
-        let problem = format!("the reply would exceed {} MiB; filter it, as with ?group=", MAX_UNSENT_BYTES >> 20);
-        return refusal(StatusCode::UNPROCESSABLE_ENTITY, &problem);
     }
-    let Ok(share) = budget.try_acquire_many_owned(held as u32).map(Arc::new) else {
+    // One that is larger than all the room goes alone. It is a small part of what the engine holds.
+    let Ok(share) = budget.try_acquire_many_owned(held.min(room as usize) as u32).map(Arc::new) else {
         return refusal(StatusCode::SERVICE_UNAVAILABLE, "too many large replies are still being read; try again");
     };
     reply.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
@@ -128,11 +126,10 @@ mod tests {
 
     #[tokio::test]
     async fn large_replies_share_a_budget_and_small_ones_always_go() {
-        let budget = Arc::new(Semaphore::new(MAX_UNSENT_BYTES));
+        let budget = (Arc::new(Semaphore::new(2 << 20)), 2 << 20);
         let reply = |size: usize| within_budget(State(budget.clone()), vec![0u8; size].into_response());
-        assert_eq!(reply(MAX_UNSENT_BYTES + 1).await.status(), StatusCode::UNPROCESSABLE_ENTITY);
-
-        let unread = reply(MAX_UNSENT_BYTES).await;
+        let unread = reply(3 << 20).await;
+        assert_eq!(unread.status(), StatusCode::OK);
         assert_eq!(reply(1 << 20).await.status(), StatusCode::SERVICE_UNAVAILABLE);
         assert_eq!(reply(SMALL_REPLY_BYTES).await.status(), StatusCode::OK);
         drop(unread);

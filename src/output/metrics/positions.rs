@@ -1,13 +1,12 @@
 //! The gauges of the positions that are assigned: for each partition, or summed up for each topic.
 
 use std::fmt;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{family, joined};
 use crate::config::Gauges;
-use crate::engine::{Attribution, Labels, OwnLabels, Position, Rules};
+use crate::engine::{Attribution, Labels, OwnLabels, PackedPosition, Position, Rules};
 use crate::output::Views;
 use crate::output::exposition::{Exposition, Family};
 
@@ -82,20 +81,33 @@ pub fn write(out: &mut Exposition, views: &Views) -> Vec<Labels> {
         Gauges::Auto => positions.len() > MAX_POSITIONS_BY_PARTITION,
         chosen => chosen == Gauges::Topic,
     };
-    let topics = positions.chunk_by(has_same_labels);
-    let topics = Vec::from_iter(topics.map(|same| (Labels::on(&same[0]), own_labels(&same[0], &views.rules), same)));
-    for Gauge { family, read, fold } in &GAUGES {
-        for (labels, own, positions) in &topics {
+    let read = |position: &PackedPosition| {
+        let position = position.unpack();
+        (position.partition, GAUGES.each_ref().map(|gauge| (gauge.read)(&position, now)))
+    };
+    let topics = Vec::from_iter(positions.chunk_by(has_same_labels).map(|same| {
+        let (first, rows) = (same[0].unpack(), same.iter().map(read));
+        let rows = if is_by_topic { Vec::from_iter(rows.reduce(fold)) } else { rows.collect() };
+        (Labels::on(&first), own_labels(&first, &views.rules), rows)
+    }));
+    for (index, Gauge { family, fold, .. }) in GAUGES.iter().enumerate() {
+        for (labels, own, rows) in &topics {
             let Some(labels) = own.as_ref().map(|own| joined(&labels.pairs(), &[], own)) else { continue };
-            let samples = positions.iter().filter_map(|position| Some((position.partition, read(position, now)?)));
-            if !is_by_topic {
-                out.samples(family, (&labels, "partition"), samples);
-            } else if let Some(value) = fold.and_then(|fold| samples.map(|(_, value)| value).reduce(fold)) {
-                out.sample(family, &labels, value);
+            let samples = rows.iter().filter_map(|(partition, values)| Some((*partition, values[index]?)));
+            match is_by_topic {
+                false => out.samples(family, (&labels, "partition"), samples),
+                true => samples.filter(|_| fold.is_some()).for_each(|(_, value)| out.sample(family, &labels, value)),
             }
         }
     }
     topics.into_iter().map(|(labels, ..)| labels).collect()
+}
+
+/// A partition, and its value for each of the gauges.
+type Row = (i32, [Option<Value>; GAUGES.len()]);
+
+fn fold((partition, a): Row, (_, b): Row) -> Row {
+    (partition, std::array::from_fn(|index| a[index].into_iter().chain(b[index]).reduce(GAUGES[index].fold?)))
 }
 
 /// `None` if its topic has no name yet, or its reader has none. One that has no group goes by its client id.
@@ -108,7 +120,7 @@ fn own_labels(Position { group, client_id, attribution, topic, .. }: &Position, 
     topic.is_some().then_some(own)
 }
 
-fn has_same_labels(a: &Arc<Position>, b: &Arc<Position>) -> bool {
+fn has_same_labels(a: &PackedPosition, b: &PackedPosition) -> bool {
     (&a.cluster_id, &a.group, &a.topic) == (&b.cluster_id, &b.group, &b.topic)
         && (a.group.is_some() || a.client_id == b.client_id)
 }

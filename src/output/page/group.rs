@@ -10,7 +10,7 @@ use super::parts::{ROWS_PER_PAGE, amount, last_commit, number, rows, severity_ba
 use super::{Scene, View, bars, chart, events};
 use crate::engine::Incident;
 use crate::history::PositionAt;
-use crate::report::groups::{Group, lag_time};
+use crate::report::groups::{self, Group, Seen, lag_time};
 use crate::report::{age, or_unknown, reader, topic};
 
 pub fn view(scene: &Scene) -> Result<View, String> {
@@ -38,11 +38,11 @@ pub fn view(scene: &Scene) -> Result<View, String> {
 fn standing(scene: &Scene, group: &Group, incidents: &[Arc<Incident>]) -> Markup {
     // The most severe comes first, and must be the one that stays.
     let open: BTreeMap<_, _> = group.open_incidents.iter().rev().map(|i| ((i.topic.clone(), i.partition), i)).collect();
-    let open_on = |shown: &PositionAt| open.get(&(shown.position.topic.clone(), shown.position.partition));
-    let mut positions: Vec<&PositionAt> = group.positions.iter().collect();
+    let open_on = |(position, _): &Seen| open.get(&(position.topic.clone(), position.partition));
+    let mut positions: Vec<&Seen> = group.positions.iter().collect();
     let has_pages = positions.len() > ROWS_PER_PAGE;
-    positions.sort_by_key(|shown| {
-        Reverse((open_on(shown).map(|open| open.severity), shown.position.lag.filter(|_| has_pages)))
+    positions.sort_by_cached_key(|seen| {
+        Reverse((open_on(seen).map(|open| open.severity), seen.0.unpack().lag.filter(|_| has_pages)))
     });
     let (shown, pages) = rows(&positions, scene.link, "partitions");
     let in_cluster = incidents.iter().filter(|incident| incident.cluster_id == group.cluster_id);
@@ -69,8 +69,8 @@ fn standing(scene: &Scene, group: &Group, incidents: &[Arc<Incident>]) -> Markup
                         th.n.wide { "Log end" } th.n { "Lag" } th.n.wide { "Lag time" } th.n.wide { "Last commit" }
                         th.n.wide { "Data age" } th.wide { "Client" }
                     } }
-                    tbody { @for shown in shown {
-                        (row(shown, open_on(shown).map(|open| severity_badge(open.severity, &open.id))))
+                    tbody { @for seen in shown {
+                        (row(&groups::shown(seen), open_on(seen).map(|open| severity_badge(open.severity, &open.id))))
                     } }
                 }
             }

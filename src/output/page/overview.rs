@@ -120,7 +120,7 @@ fn table(scene: &Scene, mut groups: Vec<Group>) -> Markup {
 fn row(scene: &Scene, group: &Group, has_clusters: bool, wanted: &str) -> Markup {
     let matched = group.topics.iter().find(|topic| !wanted.is_empty() && topic.to_lowercase().contains(wanted));
     // The partition that has gone unanswered longest, since one dead broker among several stops only its own.
-    let read = group.positions.iter().map(|shown| &shown.position).filter(|it| it.assigned || group.assigned == 0);
+    let read = group.each_position().filter(|it| it.assigned || group.assigned == 0);
     let seen_at = read.filter(|position| position.lag.is_some()).filter_map(|position| position.bounds_seen_at).min();
     html! {
         tr {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::engine::{Incident, Outcome, Severity, State};
-use crate::model::{BlindSpot, Name, Reason};
+use crate::model::{BlindSpot, Budget, Name, Part, Reason};
 use crate::report::event::{Event, Likeness};
 
 /// An event is told once nothing has been added to it for this long, so that it has its partitions and damage.
@@ -14,7 +14,6 @@ const QUIET_FOR: Duration = Duration::from_secs(2);
 const LONGEST_GATHERING: Duration = Duration::from_secs(10);
 /// A stuck reader's loss grows with each step of retention, which is no reason for a message each time.
 const GROWTH_WAITS_FOR: Duration = Duration::from_secs(300);
-const MAX_WAITING: usize = 20_000;
 
 pub struct Outbox {
     min_severity: Severity,
@@ -22,6 +21,8 @@ pub struct Outbox {
     open: HashMap<Name, Arc<Incident>>,
     waiting: BTreeMap<Subject, Batch>,
     waiting_count: usize,
+    /// In bytes. Most incidents that wait are shared with the API.
+    room: usize,
 }
 
 /// What one message is about. It never calls a loss recovered because another of its event was.
@@ -39,8 +40,14 @@ struct Batch {
 }
 
 impl Outbox {
-    pub fn new(min_severity: Severity) -> Self {
-        Self { min_severity, open: HashMap::new(), waiting: BTreeMap::new(), waiting_count: 0 }
+    pub fn new(min_severity: Severity, budget: Budget) -> Self {
+        Self {
+            min_severity,
+            open: HashMap::new(),
+            waiting: BTreeMap::new(),
+            waiting_count: 0,
+            room: budget.of(Part::Engine) / 5,
+        }
     }
 
     pub fn note(&mut self, incident: &Arc<Incident>, is_news: bool, now: Instant) -> Result<(), BlindSpot> {
@@ -61,9 +68,8 @@ impl Outbox {
         if !(is_urgent || has_grown || is_waiting) {
             return Ok(());
         }
-        if !is_waiting && self.waiting_count >= MAX_WAITING {
-            let detail =
-                format!("{MAX_WAITING} incidents are waiting for the webhook; it will not hear of further ones");
+        if !is_waiting && self.waiting_count >= self.room / incident.bytes() {
+            let detail = "too many incidents are waiting for the webhook; it will not hear of further ones";
             return Err(BlindSpot::new(Reason::Webhook, detail));
         }
         let batch = self.add(incident.clone(), now + if is_urgent { LONGEST_GATHERING } else { GROWTH_WAITS_FOR });
@@ -141,7 +147,7 @@ mod tests {
 
     #[test]
     fn an_event_is_due_once_it_is_quiet_or_has_gathered_for_long_enough() {
-        let (mut outbox, start) = (Outbox::new(Severity::Warning), Instant::now());
+        let (mut outbox, start) = (Outbox::new(Severity::Warning, Budget::default()), Instant::now());
         for partition in 0..200 {
             let now = start + Duration::from_millis(partition as u64 * 45);
             outbox.note(&Arc::new(incident(&partition.to_string(), partition, 0, 0)), true, now).unwrap();
@@ -152,7 +158,7 @@ mod tests {
 
     #[test]
     fn growth_waits_and_notes_repeats_and_memories_are_not_told() {
-        let (mut outbox, now) = (Outbox::new(Severity::Warning), Instant::now());
+        let (mut outbox, now) = (Outbox::new(Severity::Warning, Budget::default()), Instant::now());
         let note = Incident { severity: Severity::Info, ..incident("note", 1, 0, 0) };
         for (incident, is_news) in [(skipping(10), false), (skipping(10), true), (Arc::new(note), true)] {
             outbox.note(&incident, is_news, now).unwrap();
@@ -164,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_failed_message_does_not_reopen_what_has_resolved() {
-        let (mut outbox, now) = (Outbox::new(Severity::Warning), Instant::now());
+        let (mut outbox, now) = (Outbox::new(Severity::Warning, Budget::default()), Instant::now());
         outbox.note(&skipping(10), true, now).unwrap();
         let failed = outbox.take().unwrap();
         outbox.note(&Arc::new(Incident { state: State::Resolved, ..(*skipping(10)).clone() }), true, now).unwrap();
@@ -175,10 +181,11 @@ mod tests {
 
     #[test]
     fn it_is_bounded_and_says_so() {
-        let (mut outbox, now) = (Outbox::new(Severity::Warning), Instant::now());
+        let (mut outbox, now) = (Outbox::new(Severity::Warning, Budget::default()), Instant::now());
         let over = Incident { state: State::Resolved, ..incident("", 0, 0, 0) };
-        let numbered = (0..MAX_WAITING + 5).map(|id| Arc::new(Incident { id: id.to_string().into(), ..over.clone() }));
+        let most = outbox.room / over.bytes();
+        let numbered = (0..most + 5).map(|id| Arc::new(Incident { id: id.to_string().into(), ..over.clone() }));
         assert_eq!(numbered.filter(|incident| outbox.note(incident, true, now).is_err()).count(), 5);
-        assert_eq!((outbox.take().unwrap().incidents.len(), outbox.waiting_count), (MAX_WAITING, 0));
+        assert_eq!((outbox.take().unwrap().incidents.len(), outbox.waiting_count), (most, 0));
     }
 }

@@ -61,6 +61,16 @@ impl Rewriter {
         Self { book, host, coverage, exchange, next_job: None, front_jobs: 0, stage: Stage::Passing, held: Vec::new() }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.exchange.bytes()
+    }
+
+    /// From now on replies pass as they are, which is counted as a leak.
+    pub fn give_up(&mut self, spot: BlindSpot) {
+        let spot = self.exchange.give_up(spot);
+        self.note_blind(&spot);
+    }
+
     pub fn client_sent(&mut self, mut bytes: &[u8]) {
         while let Some(piece) = self.exchange.next_request(&mut bytes) {
             match piece {

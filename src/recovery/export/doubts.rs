@@ -14,7 +14,8 @@ const MAX_PARTITIONS: i32 = 1_000_000;
 
 /// Gives what the rows are known to lack, and other warnings.
 pub fn about(rows: &[Row], now: &Latest, moment: &Moment) -> (Vec<String>, Vec<String>) {
-    let positions: Vec<&Position> = now.positions().map(|sighted| &*sighted.position).collect();
+    let unpacked = Vec::from_iter(now.positions().map(|sighted| sighted.position.unpack()));
+    let positions = Vec::from_iter(&unpacked);
     let mut topics: BTreeMap<&Name, (Vec<&Row>, Vec<&Position>)> = BTreeMap::new();
     rows.iter().for_each(|row| topics.entry(&row.topic).or_default().0.push(row));
     for position in &positions {

@@ -54,6 +54,7 @@ impl Owed {
             add(Place::of_incident(incident), Vec::from_iter(incident.damage.skipped), incident.recovered.clone());
         }
         for position in self.latest.positions().map(|it| &it.position).filter(|it| it.group.as_ref() == Some(group)) {
+            let position = &position.unpack();
             // With what is recovered, a range keeps its start, by which this machine finds its own progress.
             let with = |status| position.ranges.with_status(status);
             let back = with(Status::Recovered).chain(with(Status::Consumed)).collect();

@@ -21,7 +21,7 @@ pub mod relay;
 pub mod scene;
 pub mod topics;
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -70,10 +70,17 @@ pub fn free_ports(count: u16) -> u16 {
         }
         let first = left.start;
         left.start += count;
-        if (first..first + count).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()) {
+        if (first..first + count).all(is_free) {
             return first;
         }
     }
+}
+
+/// It does not listen, since a process that another test is starting has a copy of the socket for a moment.
+fn is_free(port: u16) -> bool {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], port)).into()).is_ok()
 }
 
 /// A broker binds its ports seconds after it was given them, and another run of the tests must not take

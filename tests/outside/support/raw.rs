@@ -28,9 +28,12 @@ impl Raw {
 
     /// A reset may overtake the end of `connect`.
     pub fn try_connect(address: &str, client_id: &str) -> io::Result<Self> {
-        let stream = TcpStream::connect(address)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { stream, client_id: client_id.to_owned(), correlation_id: 0 })
+        TcpStream::connect(address).map(|stream| Self::over(stream, client_id))
+    }
+
+    pub fn over(stream: TcpStream, client_id: &str) -> Self {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self { stream, client_id: client_id.to_owned(), correlation_id: 0 }
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {

@@ -1,0 +1,87 @@
+//! What a cluster keeps in memory, what each piece is worth, and how it is let go of.
+
+use super::{Cluster, Context};
+use crate::engine::attribution::ClientKey;
+use crate::engine::event::Event;
+use crate::engine::ledger::{Account, Group, Key, Partition, Reader, Stage, Status};
+use crate::engine::room::{Holding, Standing, Worth, least_worth, magnitude};
+use crate::model::{Holder, Name};
+
+/// Not for memory's sake: whenever a log changes, each of its readers is looked at.
+pub const MAX_READERS_A_PARTITION: usize = 1_000;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Piece {
+    Reader(Reader),
+    Client(ClientKey),
+    Coordinator(Name),
+    UnreadTopics,
+}
+
+impl Cluster {
+    pub fn bytes(&self) -> usize {
+        let groups = self.ledger.groups().map(|(reader, group)| self.ledger.bytes_of(reader, group));
+        let others = self.attributor.holdings().map(|it| it.size).chain(self.health.holdings().map(|it| it.size));
+        groups.chain(others).sum::<usize>() + self.ledger.topics.bytes()
+    }
+
+    /// At least as much as it has grown by since the last call.
+    pub fn take_growth(&mut self) -> usize {
+        std::mem::take(&mut self.ledger.growth) + std::mem::take(&mut self.growth)
+    }
+
+    pub fn holdings(&self, context: &Context) -> impl Iterator<Item = Holding<Piece>> {
+        let groups = self.ledger.groups().map(|(reader, group)| {
+            let key = |partition: &Partition| Key { reader: reader.clone(), partition: partition.clone() };
+            let each = group.accounts.iter().map(|(partition, it)| self.worth(&key(partition), group, it, context));
+            let (worth, size) = (each.max().unwrap_or_default(), self.ledger.bytes_of(reader, group));
+            Holding { worth, holder: group.holder, size, what: Piece::Reader(reader.clone()) }
+        });
+        // A reader that is just starting needs its topic's name, so they go last of all that is unread.
+        let worth = Worth { lasted: u32::MAX, ..Worth::default() };
+        let topics =
+            Holding { worth, holder: Holder::default(), size: self.ledger.topics.bytes(), what: Piece::UnreadTopics };
+        let clients = self.attributor.holdings().map(|it| it.map(|key| Piece::Client(key.clone())));
+        let coordinators = self.health.holdings().map(|it| it.map(|name| Piece::Coordinator(name.clone())));
+        groups.chain(clients).chain(coordinators).chain([topics])
+    }
+
+    pub fn let_go(&mut self, piece: Piece, context: &mut Context) {
+        match piece {
+            Piece::Reader(reader) => {
+                self.ledger.keys_of(&reader).iter().for_each(|key| self.drop_account(key, context))
+            }
+            Piece::Client(client) => self.attribute(context, |attributor, out| attributor.let_go(&client, out)),
+            Piece::Coordinator(group) => self.health.forget(&group, &mut context.step()),
+            Piece::UnreadTopics => self.ledger.forget_unread_topics(),
+        }
+    }
+
+    pub(super) fn limit_readers(&mut self, partition: &Partition, context: &mut Context) {
+        if self.ledger.readers_on(partition) <= MAX_READERS_A_PARTITION {
+            return;
+        }
+        let holding = |key: Key| {
+            let (group, account) = self.ledger.group(&key.reader).zip(self.ledger.account(&key))?;
+            Some(Holding { worth: self.worth(&key, group, account, context), holder: group.holder, size: 1, what: key })
+        };
+        let all = self.ledger.keys_on(partition).into_iter().filter_map(holding).collect();
+        least_worth(all, MAX_READERS_A_PARTITION).iter().for_each(|key| self.drop_account(key, context));
+        let detail =
+            format!("a partition has more than {MAX_READERS_A_PARTITION} groups or readers; some were dropped");
+        context.events.push(Event::limit(detail));
+    }
+
+    fn worth(&self, key: &Key, group: &Group, account: &Account, context: &Context) -> Worth {
+        // Anybody can name a partition, but only a real reader is served, or assigned it.
+        let runs = account.runs.iter().filter(|run| run.is_reader() && (run.stage == Stage::Served || run.member != 0));
+        let is_read = runs.map(|run| run.is_live()).chain(account.shares.iter().map(|it| it.sessions > 0)).max();
+        let standing = match is_read {
+            _ if context.incidents.is_following_loss(&self.position_key(key)) => Standing::HasLoss,
+            Some(true) => Standing::IsRead,
+            None if account.settled.with_status(Status::Consumed).next().is_none() => Standing::Unread,
+            _ => Standing::WasRead,
+        };
+        Worth { standing, lasted: magnitude(account.active_at.since(group.since)), active_at: account.active_at }
+    }
+}
