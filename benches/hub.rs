@@ -1,4 +1,4 @@
-//! What a hub costs for a fleet of 1,000 sidecars and for a tenth of that, on real Kafka and one core.
+//! What a hub costs for fleets of up to 10,000 sidecars, on real Kafka and one core.
 //! `scripts/bench hub` runs it; `docs/performance.md` has the method and the figures. Linux only.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
@@ -21,14 +21,19 @@ use support::kafka::{KAFKA, consumer};
 use support::offsetwatch::Offsetwatch;
 use support::raw::Raw;
 
+const CLUSTER_ID: &str = "b2Zmc2V0d2F0Y2gtbGFiLg";
 const PARTITIONS_A_POD: u32 = 100;
 const PODS_A_GROUP: u32 = 10;
 const JOURNAL_PARTITIONS: u32 = 12;
 const POSITIONS_A_RECORD: usize = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
-const PAST_ROUNDS: u32 = 10;
+/// A sidecar writes whole positions in one of so many rounds, and advances in the others.
+const PAST_ROUNDS: u32 = 20;
 const LIVE_ROUNDS: u32 = 2;
-const MAX_MEMORY_MB: f64 = 300.0;
+const MAX_BYTES_A_POSITION: f64 = 1_000.0;
+const MAX_RESTART: Duration = Duration::from_secs(60);
+/// For 100,000 positions.
+const MAX_JOURNAL_MB_AN_HOUR: f64 = 240.0;
 /// From the last record to its incident. The hub holds a start back for two of these seconds.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
@@ -48,10 +53,11 @@ fn main() -> ExitCode {
     let (checkpoint, heartbeat) = real_records();
     let mut is_within_targets = true;
     println!(
-        "| sidecars | partitions | catch-up, positions/s | the same per CPU second | times real time | CPU when current | delay of a loss | peak memory, MB | after a restart | journal, MB/h |"
+        "| sidecars | partitions | catch-up, positions/s | the same per CPU second | times real time | CPU when current | delay of a loss | peak memory, MB | restart, s | its peak, MB | journal, MB/h |"
     );
-    println!("|---|---|---|---|---|---|---|---|---|---|");
-    for pods in [100, 1000] {
+    println!("|---|---|---|---|---|---|---|---|---|---|---|");
+    let chosen = Vec::from_iter(std::env::args().filter_map(|argument| argument.parse().ok()));
+    for pods in if chosen.is_empty() { vec![1_000, 10_000] } else { chosen } {
         // The past has to be back-dated, which a topic with the broker's times does not allow.
         let journal = Journal::dated_by_pods(&KAFKA, JOURNAL_PARTITIONS as i32);
         let (broker, began_at) = (journal.connect(), Timestamp::now() - INTERVAL * PAST_ROUNDS);
@@ -59,10 +65,7 @@ fn main() -> ExitCode {
         is_within_targets &=
             measure(pods, Fleet { journal, broker, checkpoint, heartbeat, began_at, sequence: 0, bytes: 0 });
     }
-    println!(
-        "\ntargets (keeps up on one core, {MAX_MEMORY_MB} MB): {}",
-        if is_within_targets { "met" } else { "MISSED" }
-    );
+    println!("\ntargets: {}", if is_within_targets { "met" } else { "MISSED" });
     ExitCode::from(u8::from(!is_within_targets))
 }
 
@@ -75,7 +78,10 @@ fn measure(pods: u32, mut fleet: Fleet) -> bool {
     KAFKA.set_on_topic(&fleet.journal.topic, "message.timestamp.type=LogAppendTime");
 
     let (state, started) = (StateDir::new(), Instant::now());
-    let arguments = format!("{} --state-dir {state}", fleet.journal.arguments());
+    let arguments = format!(
+        "{} --state-dir {state} --set history.max_size=4GiB --set admin.gauges=topic",
+        fleet.journal.arguments()
+    );
     let mut hub = catch_up(&arguments);
     let (catching_up, catch_up_cpu) = (started.elapsed().as_secs_f64(), hub.process.cpu_seconds());
 
@@ -84,9 +90,9 @@ fn measure(pods: u32, mut fleet: Fleet) -> bool {
         scope.spawn(|| {
             for round in 1..=LIVE_ROUNDS {
                 sleep_until(started + INTERVAL * round - INTERVAL / 4);
-                let commits = scrape_commits(&hub);
+                let topics = scrape_topics(&hub);
                 // The pods were silent while the hub caught up, and not all are back within the first round.
-                assert!(round == 1 || commits == pods * PARTITIONS_A_POD, "{commits} commits");
+                assert!(round == 1 || topics == pods / PODS_A_GROUP, "{topics} topics");
             }
         });
         for (round, pod) in turns(0..LIVE_ROUNDS) {
@@ -105,27 +111,37 @@ fn measure(pods: u32, mut fleet: Fleet) -> bool {
     assert_eq!(hub.list("incidents").len(), 1);
 
     hub.stop();
+    let started = Instant::now();
     let hub = catch_up(&arguments);
-    assert_eq!(scrape_commits(&hub), pods * PARTITIONS_A_POD - 1);
+    let restart = started.elapsed();
+    let first = hub.list("positions?group=billing-consumers-0");
+    assert_eq!(first.len() as u32, PODS_A_GROUP * PARTITIONS_A_POD);
+    assert_eq!(first[7]["committed_offset"], commit(0, 7, PAST_ROUNDS + LIVE_ROUNDS - 1));
     hub.assert_only_alarms(&[&loss]);
     let after_restart = hub.process.peak_memory_bytes() as f64 / 1e6;
 
     let positions = f64::from(pods * PARTITIONS_A_POD * PAST_ROUNDS);
     println!(
-        "| {pods} | {} | {:.0} | {:.0} | {:.0} | {:.1}% | {delay:.1?} | {memory:.0} | {after_restart:.0} | {megabytes_an_hour:.0} |",
+        "| {pods} | {} | {:.0} | {:.0} | {:.0} | {:.1}% | {delay:.1?} | {memory:.0} | {restart:.0?} | {after_restart:.0} | {megabytes_an_hour:.0} |",
         pods * PARTITIONS_A_POD,
         positions / catching_up,
         positions / catch_up_cpu,
         (INTERVAL * PAST_ROUNDS).as_secs_f64() / catching_up,
         cpu_share * 100.0,
     );
-    delay <= MAX_DELAY && memory.max(after_restart) <= MAX_MEMORY_MB
+    let positions = f64::from(pods * PARTITIONS_A_POD);
+    delay <= MAX_DELAY
+        && restart <= MAX_RESTART
+        && megabytes_an_hour * 1e5 / positions <= MAX_JOURNAL_MB_AN_HOUR
+        && memory.max(after_restart) * 1e6 <= MAX_BYTES_A_POSITION * positions.max(3e5)
 }
 
 /// Starts a hub on one core, and returns once it has read the journal.
 fn catch_up(arguments: &str) -> Offsetwatch {
     let (started, mut on_one_core) = (Instant::now(), Command::new("sh"));
-    on_one_core.args(["-c", r#"exec taskset -c 0 "$0" "$@" >/dev/null"#, env!("CARGO_BIN_EXE_offsetwatch")]);
+    on_one_core
+        .args(["-c", r#"exec taskset -c 0 "$0" "$@" >/dev/null"#])
+        .arg(support::offsetwatch::command().get_program());
     let hub = Offsetwatch::hub_with(on_one_core, arguments);
     while hub.coverage()["journal"]["state"] != "current" {
         assert!(started.elapsed() < INTERVAL * PAST_ROUNDS, "it does not catch up");
@@ -136,9 +152,13 @@ fn catch_up(arguments: &str) -> Offsetwatch {
 
 impl Fleet<'_> {
     fn write(&mut self, pod: u32, round: u32, at: Timestamp) {
-        let positions: Vec<Value> = (0..PARTITIONS_A_POD).map(|index| self.position(pod, index, round, at)).collect();
-        let reason = if round == 0 { "progress" } else { "interval" };
-        self.send_positions(pod, pod, reason, &positions, at);
+        if round == 0 {
+            let positions = Vec::from_iter((0..PARTITIONS_A_POD).map(|index| self.position(pod, index, round, at)));
+            self.send_positions(pod, pod, "progress", &positions, at);
+        } else {
+            let record = self.sealed(advances(pod, round), pod, at);
+            self.send(pod / PODS_A_GROUP % JOURNAL_PARTITIONS, vec![record], at);
+        }
         let heartbeat = self.sealed(self.heartbeat.clone(), pod, at);
         self.send(pod % JOURNAL_PARTITIONS, vec![heartbeat], at);
     }
@@ -162,6 +182,7 @@ impl Fleet<'_> {
             |before: u32| (at - SignedDuration::from_millis(before.into())).round(jiff::Unit::Millisecond).unwrap();
         let mut position = self.checkpoint["positions"][0].clone();
         let own = json!({
+            "cluster_id": CLUSTER_ID,
             "group": format!("billing-consumers-{group}"), "client_id": format!("consumer-{}", name(pod)),
             "topic": format!("payments.orders.v1.{group}"), "topic_id": URL_SAFE_NO_PAD.encode(u128::from(group + 1).to_be_bytes()),
             "partition": pod % PODS_A_GROUP * PARTITIONS_A_POD + index, "partition_count": PODS_A_GROUP * PARTITIONS_A_POD,
@@ -205,6 +226,23 @@ impl Fleet<'_> {
     }
 }
 
+/// With the numbers of [`Fleet::position`].
+fn advances(pod: u32, round: u32) -> Value {
+    let (group, first) = (pod / PODS_A_GROUP, pod % PODS_A_GROUP * PARTITIONS_A_POD);
+    let row = |index: u32| {
+        let (partition, run) = if index == 0 { (first, pod) } else { (1, 0) };
+        let (position, age) = (commit(pod, index, round) + 40, index * 7 % 500);
+        [partition.into(), run.into(), position, 0, 1, 40, 1000, 0, age.into(), 15, 0, 0, 0, 2000]
+    };
+    let rows = Vec::from_iter((0..PARTITIONS_A_POD).map(row));
+    let columns = Vec::from_iter((0..14).map(|column| Vec::from_iter(rows.iter().map(|row| row[column]))));
+    json!({
+        "format": 1, "type": "advance", "cluster_id": CLUSTER_ID, "group": format!("billing-consumers-{group}"),
+        "client_id": null, "topic": format!("payments.orders.v1.{group}"),
+        "topic_id": URL_SAFE_NO_PAD.encode(u128::from(group + 1).to_be_bytes()), "columns": columns,
+    })
+}
+
 fn name(pod: u32) -> String {
     format!("billing-7f9c6d58b4-{pod:05}")
 }
@@ -229,11 +267,11 @@ fn real_records() -> (Value, Value) {
     })
 }
 
-/// How many commits `/metrics` has.
-fn scrape_commits(hub: &Offsetwatch) -> u32 {
+/// How many lags `/metrics` has.
+fn scrape_topics(hub: &Offsetwatch) -> u32 {
     let reply = ureq::get(format!("http://{}/metrics", hub.admin)).config().proxy(None).build().call().unwrap();
     let lines = BufReader::new(reply.into_body().into_reader()).lines().map(Result::unwrap);
-    lines.filter(|line| line.starts_with("offsetwatch_committed_offset{")).count() as u32
+    lines.filter(|line| line.starts_with("offsetwatch_lag{")).count() as u32
 }
 
 fn sleep_until(time: Instant) {

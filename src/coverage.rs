@@ -15,7 +15,7 @@ use blindness::Spells;
 pub use blindness::{Blindness, Lapse};
 use dashmap::DashMap;
 pub use expiry::{Expiries, Expiry, Wanted};
-pub use fleet::{Fleet, Instance, Stage};
+pub use fleet::{Bookmark, Fleet, Instance, Stage};
 use jiff::Timestamp;
 use serde::Serialize;
 use strum::VariantArray;

@@ -43,7 +43,7 @@ use incidents::Incidents;
 pub use inquiry::{Answers, Assigned, Questions, ShareAnswer, ShareOffset};
 use jiff::SignedDuration;
 pub use ledger::{Attribution, Commit, End, Ending, Origin, Ranges, Run, Sidecar, Sight, Stage, Status, Told, tag_of};
-pub use position::{Head, PackedPosition, Position};
+pub use position::{Advance, Head, PackedPosition, Position};
 pub use recovery::{Copied, MAX_REASON_CHARS, Place, Recoveries, Recovery, Target};
 pub use rules::{OwnLabels, Rule, Rules, Subject};
 pub use settings::Settings;
@@ -88,6 +88,8 @@ pub enum Input {
     },
     /// From the journal, with their times on the hub's clock.
     Published(Arc<Sidecar>, Vec<Position>),
+    /// Likewise. The position only names the reader and the topic that they are of.
+    Advanced(Arc<Sidecar>, Box<Position>, Vec<Advance>),
     Reported(Arc<Sidecar>, Box<Incident>),
     /// What has been done about missed records, whoever tells of it.
     Recovered(Vec<Arc<Recovery>>),
@@ -187,6 +189,10 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
                     cluster.published(&sidecar, position, now, context);
                 }
             }
+        }
+        Input::Advanced(sidecar, names, advances) => {
+            let cluster = clusters.named(names.cluster_id.as_ref(), context)?;
+            advances.iter().for_each(|advance| _ = cluster.advanced(&sidecar, &names, advance, context));
         }
         Input::Reported(sidecar, incident) => {
             let broker = clusters.named(incident.cluster_id.as_ref(), context).and_then(|cluster| cluster.broker());

@@ -9,6 +9,7 @@
 //!
 //! All of them carry [`Record`]s. `docs/reference.md` describes the format and the folder.
 
+mod advances;
 mod event;
 pub mod folder;
 mod key;
@@ -29,17 +30,18 @@ mod tracker;
 use std::io;
 use std::path::Path;
 
+pub use advances::Advances;
 pub use event::MAX_EVENT_SPREAD;
 pub use key::MAX_POSITIONS;
 pub use latest::{Latest, Order, Sighted};
 pub use names::Names;
 pub use packed::PackedRecord;
 pub use record::{Checkpoint, FORMAT, Flaw, Occasion, PositionAt, Record, Watch};
-pub use recorder::Recorder;
+pub use recorder::{Recorder, WHOLE_POSITIONS_EVERY};
 pub use source::writing::{Accept, Claim, Copies};
 pub use source::{Reach, Source};
 #[cfg(test)]
-pub use tracker::Tracker;
+pub use tracker::{Repeats, Tracker};
 #[cfg(any(test, fuzzing))]
 pub use {
     lines::{Skipped, read_records},

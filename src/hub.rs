@@ -26,7 +26,7 @@ pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
 
-use crate::engine::{self, Engine, Event, Incident, Input};
+use crate::engine::{self, Advance, Engine, Event, Incident, Input};
 use crate::history::Names;
 use crate::journal::{Content, Entry};
 use crate::model::Time;
@@ -117,6 +117,14 @@ impl Hub {
                     times.into_iter().flatten().for_each(|time| *time = to_own_clock(*time));
                 }
                 self.step(Input::Published(sidecar, positions));
+            }
+            Content::Advances(mut names, mut advances) => {
+                for Advance { commit, fetched_at, bounds_seen_at, .. } in &mut advances {
+                    commit.iter_mut().for_each(|(_, at)| *at = to_own_clock((*at).into()).into());
+                    [fetched_at, bounds_seen_at].into_iter().for_each(|time| *time = to_own_clock(*time));
+                }
+                self.names.share_in(&mut names);
+                self.step(Input::Advanced(sidecar, names, advances));
             }
             Content::Incident(incident) => {
                 let mut incident = Box::new(Arc::unwrap_or_clone(incident));

@@ -20,6 +20,8 @@ use std::sync::Arc;
 pub use entry::{Content, Entry, Unusable};
 #[cfg(test)]
 pub use entry::{Draft, Envelope};
+#[cfg(test)]
+pub use follower::READ_AGAIN;
 pub use follower::{Delivery, Follower};
 pub use publisher::Publisher;
 

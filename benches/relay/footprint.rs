@@ -22,6 +22,7 @@ const SIDECAR_PARTITIONS: i32 = 100;
 const RECORDS_A_PARTITION: usize = 500;
 const IDLE_FOR: Duration = Duration::from_secs(30);
 const HOP_PARTITIONS: i32 = 2_000;
+const HOP_RECORDS: i64 = 20;
 const PARTITIONS_A_CLIENT: i32 = 100;
 /// Each client fetches and commits this often.
 const HOP_PERIOD: Duration = Duration::from_secs(5);
@@ -56,7 +57,7 @@ pub fn of_sidecar(rig: &Rig, targets: &mut Targets) {
 
 pub fn of_shared_hop(rig: &Rig, targets: &mut Targets) {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    let topic = rig.kafka.topic(HOP_PARTITIONS, 10);
+    let topic = rig.kafka.topic(HOP_PARTITIONS, HOP_RECORDS);
     println!(
         "| connections | positions | CPU, % of a core | peak MiB | after a restart | scrape, s | 99th percentile of a commit, µs | while scraped |"
     );
@@ -100,7 +101,7 @@ impl Hop {
             Reader::start(&proxy, &format!("{group}-{}", index / per_group), topic, first..first + PARTITIONS_A_CLIENT)
         }));
         let (cpu_before, started) = (cpu_seconds(&proxy.process), Instant::now());
-        let quiet = (1..HOP_ROUNDS).flat_map(|offset| round(&mut readers, offset.min(9))).collect();
+        let quiet = (1..HOP_ROUNDS).flat_map(|offset| round(&mut readers, offset)).collect();
         let cpu = (cpu_seconds(&proxy.process) - cpu_before) / started.elapsed().as_secs_f64() * 100.0;
         let (scraped, scrape) = std::thread::scope(|scope| {
             let scraper = scope.spawn(|| {
@@ -109,11 +110,15 @@ impl Hop {
                 std::io::copy(&mut reply.unwrap().into_body().into_reader(), &mut std::io::sink()).unwrap();
                 started.elapsed().as_secs_f64()
             });
-            (round(&mut readers, 10), scraper.join().unwrap())
+            (round(&mut readers, HOP_ROUNDS), scraper.join().unwrap())
         });
         let last = format!("positions?group={group}-{}", clients / per_group - 1);
         let is_tracked = || {
-            proxy.list(&last).iter().filter(|it| it["committed_offset"] == 10 && it["fetch_offset"] == 10).count()
+            proxy
+                .list(&last)
+                .iter()
+                .filter(|it| it["committed_offset"] == HOP_ROUNDS && it["fetch_offset"] == HOP_RECORDS)
+                .count()
                 == HOP_PARTITIONS as usize
         };
         eventually(|| ensure(is_tracked(), || "the last group is not tracked".into()));
@@ -155,7 +160,7 @@ fn round(readers: &mut [Reader], offset: i64) -> Vec<f64> {
 }
 
 impl Reader {
-    /// It has read its partitions' ten records.
+    /// It has read its partitions' records.
     fn start(proxy: &Offsetwatch, group: &str, topic: &str, partitions: Range<i32>) -> Self {
         let mut connection = Raw::connect(&proxy.address, &format!("{group}-{}", partitions.start));
         let (mut fetch, mut commit, mut ask) =
@@ -171,7 +176,7 @@ impl Reader {
         });
         connection.call(7, &ask);
         connection.call(12, &fetch);
-        fetch.topics[0].partitions.iter_mut().for_each(|partition| partition.fetch_offset = 10);
+        fetch.topics[0].partitions.iter_mut().for_each(|partition| partition.fetch_offset = HOP_RECORDS);
         Self { connection, fetch, commit }
     }
 }

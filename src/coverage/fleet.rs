@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwapOption;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Lapse, Spells};
 use crate::model::{BlindSpot, Name, Printable, Reason};
@@ -19,6 +19,14 @@ pub struct Fleet {
     lapse: Mutex<Option<Lapse>>,
     journal: ArcSwapOption<JournalState>,
     instances: ArcSwapOption<Vec<Instance>>,
+    bookmark: ArcSwapOption<Bookmark>,
+}
+
+/// When a hub had last read all of a journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub topic: Name,
+    pub read_until: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -52,7 +60,20 @@ pub struct Instance {
 
 impl Fleet {
     pub(super) fn new(spells: Spells) -> Self {
-        Self { spells, lapse: Mutex::default(), journal: ArcSwapOption::empty(), instances: ArcSwapOption::empty() }
+        let (lapse, journal, instances, bookmark) = Default::default();
+        Self { spells, lapse, journal, instances, bookmark }
+    }
+
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        self.bookmark.load().as_deref().cloned()
+    }
+
+    pub fn set_bookmark(&self, bookmark: Option<Bookmark>) {
+        self.bookmark.store(bookmark.map(Arc::new));
+    }
+
+    pub fn note_read_until(&self, read_until: Timestamp) {
+        self.set_bookmark(self.journal().map(|journal| Bookmark { topic: journal.topic.clone(), read_until }));
     }
 
     pub fn open_journal(&self, topic: Name) {

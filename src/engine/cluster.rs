@@ -180,11 +180,12 @@ impl Cluster {
         for topic in topics {
             let (earlier, learned) =
                 (self.ledger.topics.current(&TopicRef::Name(topic.name.clone())), self.ledger.topics.learn(topic, at));
-            self.growth += if learned == Learned::Nothing { 0 } else { KEPT_OF_AN_OBSERVATION * 256 };
+            if learned == Learned::Nothing {
+                continue;
+            }
+            self.growth += KEPT_OF_AN_OBSERVATION * 256;
             has_new_id |= matches!(learned, Learned::NewId | Learned::Recreated);
-            for partition in
-                self.ledger.partitions_of(&TopicRef::Name(topic.name.clone())).filter(|_| learned != Learned::Nothing)
-            {
+            for partition in self.ledger.partitions_of(&TopicRef::Name(topic.name.clone())) {
                 if learned == Learned::Recreated {
                     self.ledger.reset_log(&partition);
                 }
@@ -193,7 +194,7 @@ impl Cluster {
                     self.ledger.note_partitions(&key, topic.partitions);
                 }
             }
-            for bare in self.ledger.partitions_of(&TopicRef::Id(topic.id)).filter(|_| learned != Learned::Nothing) {
+            for bare in self.ledger.partitions_of(&TopicRef::Id(topic.id)) {
                 for from in self.ledger.keys_on(&bare) {
                     let to =
                         self.ledger.partition(&bare.0).map(|partition| Key { partition, reader: from.reader.clone() });

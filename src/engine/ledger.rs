@@ -45,7 +45,7 @@ const SHARE_BOUNDS_AFTER: Duration = Duration::from_secs(1);
 /// What each costs beyond its own fields: its places in the tables here, and the outputs' copies and replies.
 const POSITION_BYTES: usize = 500;
 const GROUP_BYTES: usize = 1_200;
-const LOG_BYTES: usize = 400;
+const LOG_BYTES: usize = 300;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -54,7 +54,7 @@ pub struct Ledger {
     pub broker: Option<Name>,
     /// At least what it has grown by since this was last cleared.
     pub growth: usize,
-    logs: HashMap<Partition, Log>,
+    logs: HashMap<Partition, Box<Log>>,
     /// The same partitions, by topic.
     partitions: BTreeSet<Partition>,
     groups: HashMap<Reader, Group>,
@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     pub fn log(&self, partition: &Partition) -> Option<&Log> {
-        self.logs.get(partition)
+        self.logs.get(partition).map(|log| &**log)
     }
 
     pub fn group(&self, reader: &Reader) -> Option<&Group> {
@@ -215,7 +215,7 @@ impl Ledger {
     /// A topic has been created anew, so nothing that was known of its logs holds.
     pub fn reset_log(&mut self, partition: &Partition) {
         if let Some(log) = self.logs.get_mut(partition) {
-            *log = Log { readers: std::mem::take(&mut log.readers), ..Log::default() };
+            **log = Log { readers: std::mem::take(&mut log.readers), ..Log::default() };
         }
     }
 

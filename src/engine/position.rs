@@ -1,7 +1,9 @@
 //! Where a group, or a reader without one, stands on a partition, as people and programs read it.
 
+mod advance;
 mod packed;
 
+pub use advance::Advance;
 use jiff::Timestamp;
 pub use packed::{Head, PackedPosition};
 use serde::{Deserialize, Serialize};

@@ -78,10 +78,10 @@ pub(super) fn read(path: &Path, reach: Reach, skipped: &mut Skipped, visit: Visi
 fn has_whole_snapshot(segment: &Segment) -> bool {
     let Ok(mut file) = File::open(&segment.path).map(BufReader::new) else { return false };
     loop {
-        match Record::parse(&next_line(&mut file)) {
-            Ok(Some(Record::Coverage(_))) => return true,
-            Ok(_) => {}
-            Err(_) => return false,
+        match Record::type_of(&next_line(&mut file)) {
+            Some(r#type) if r#type == "coverage" => return true,
+            Some(_) => {}
+            None => return false,
         }
     }
 }

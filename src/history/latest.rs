@@ -166,6 +166,7 @@ impl Latest {
     fn add_watch(&mut self, new: Watch) {
         let known = self.watches.entry((new.since, new.instance.clone())).or_insert_with(|| new.clone());
         known.at = known.at.max(new.at);
+        known.journal = new.journal;
         for spot in new.blind_spots {
             let spots = &mut known.blind_spots;
             match spots.iter().position(|old| old.reason == spot.reason && old.detail == spot.detail) {

@@ -10,10 +10,22 @@ use crate::model::Name;
 
 /// An incident is shared with the API for as long as it is listed.
 const RECORD_BYTES: usize = 1_000;
+const MAX_ADVANCES_PER_RECORD: usize = 500;
 
 #[derive(Clone)]
 pub enum PackedRecord {
-    Checkpoint { at: Timestamp, instance: Name, reason: Occasion, positions: Box<[PackedPosition]> },
+    Checkpoint {
+        at: Timestamp,
+        instance: Name,
+        reason: Occasion,
+        positions: Box<[PackedPosition]>,
+    },
+    /// Only for the journal: positions that have merely [advanced](crate::engine::Advance) since it last had them.
+    Advances {
+        at: Timestamp,
+        instance: Name,
+        positions: Box<[PackedPosition]>,
+    },
     Other(Record),
 }
 
@@ -23,8 +35,23 @@ impl PackedRecord {
         positions.chunks(MAX_POSITIONS_PER_LINE).map(line).collect()
     }
 
+    pub fn advances(at: Timestamp, instance: &Name, positions: &[PackedPosition]) -> Vec<Self> {
+        let record = |some: &[_]| Self::Advances { at, instance: instance.clone(), positions: some.into() };
+        positions.chunks(MAX_ADVANCES_PER_RECORD).map(record).collect()
+    }
+
+    pub fn at(&self) -> Timestamp {
+        match self {
+            Self::Checkpoint { at, .. } | Self::Advances { at, .. } => *at,
+            Self::Other(record) => record.at(),
+        }
+    }
+
     pub fn unpack(self) -> Record {
         match self {
+            Self::Advances { at, instance, positions } => {
+                Self::Checkpoint { at, instance, reason: Occasion::Interval, positions }.unpack()
+            }
             Self::Checkpoint { at, instance, reason, positions } => {
                 let positions = positions.iter().map(|position| Arc::new(position.unpack())).collect();
                 Record::Checkpoint(Checkpoint { at, instance, reason, positions })
@@ -35,7 +62,7 @@ impl PackedRecord {
 
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Checkpoint { positions, .. } => {
+            Self::Checkpoint { positions, .. } | Self::Advances { positions, .. } => {
                 size_of::<Self>() + positions.iter().map(|it| it.bytes()).sum::<usize>()
             }
             Self::Other(_) => RECORD_BYTES,

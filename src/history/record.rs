@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::coverage::Sightings;
+use crate::coverage::{Bookmark, Sightings};
 use crate::engine::{Incident, Position, Range, Recovery, Run};
 use crate::model::Name;
 
@@ -73,6 +73,15 @@ pub struct Watch {
     /// What is going on now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blindness: Vec<Ongoing>,
+    /// How much of its journal a hub's records up to here account for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub journal: Option<Bookmark>,
+}
+
+impl Watch {
+    pub fn bare(at: Timestamp, instance: Name, since: Timestamp) -> Self {
+        Self { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new(), journal: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,6 +97,13 @@ pub struct Spot {
     pub count: u64,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    format: u64,
+    r#type: Option<String>,
+    at: Option<serde_json::Value>,
 }
 
 /// Why some text is not a record.
@@ -154,14 +170,13 @@ impl Record {
         out.write_all(&[&serde_json::to_vec(&line)?[..], b"\n"].concat())
     }
 
+    /// `None` if it is no whole record of this format.
+    pub fn type_of(json: &str) -> Option<String> {
+        serde_json::from_str::<Head>(json).ok().filter(|head| head.format == FORMAT)?.r#type
+    }
+
     /// `None` is a type that a later release added.
     pub fn parse(json: &str) -> Result<Option<Self>, Flaw> {
-        #[derive(Deserialize)]
-        struct Head {
-            format: u64,
-            r#type: Option<String>,
-            at: Option<serde_json::Value>,
-        }
         #[derive(Deserialize)]
         struct RecoveryLine {
             at: Timestamp,

@@ -11,9 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::outlet::{Batch, Outlet};
 use super::record::{Occasion, Ongoing, Record, Watch};
-use super::tracker::Tracker;
+use super::tracker::{Repeats, Tracker};
 use super::{Latest, PackedRecord};
-use crate::coverage::Coverage;
+use crate::coverage::{Bookmark, Coverage};
 use crate::engine::{Incident, Input, PackedPosition, Place, Position, Recovery, Severity};
 use crate::model::Name;
 
@@ -23,6 +23,9 @@ const CATCH_UP_EVERY: Duration = Duration::from_millis(500);
 const MAX_REPEATS_AT_ONCE: usize = 8;
 /// A log collector keeps only so much, and what it keeps should name every assigned partition.
 const REPEAT_IDLE_EVERY: Duration = Duration::from_secs(3600);
+/// In between, the journal gets only their advances. With a short interval it is every so many checkpoints.
+pub const WHOLE_POSITIONS_EVERY: Duration = Duration::from_secs(600);
+const WHOLE_POSITIONS_IN: u32 = 20;
 /// A large checkpoint is written in parts, so that it neither fills the outlets nor takes a core.
 const POSITIONS_A_PART: usize = 5_000;
 const PARTS_APART: Duration = Duration::from_secs(1);
@@ -54,9 +57,14 @@ struct State {
     caught_up_at: Instant,
     checkpointed_at: Instant,
     repeated_idle_at: Instant,
-    /// Of the checkpoint that is under way: when its last part was written, and whether it repeats idle positions.
+    repeated_whole_at: Instant,
+    /// Of the checkpoint that is under way: when its last part was written, what it repeats, and how much of the
+    /// journal a hub had read when it began.
     part_at: Instant,
-    is_with_idle: bool,
+    repeats: Repeats,
+    next_bookmark: Option<Bookmark>,
+    /// The same of the last that was finished.
+    bookmark: Option<Bookmark>,
 }
 
 impl Recorder {
@@ -83,7 +91,10 @@ impl Recorder {
             checkpointed_at: now,
             repeated_idle_at: now,
             part_at: now,
-            is_with_idle: false,
+            repeated_whole_at: now,
+            repeats: Repeats::default(),
+            next_bookmark: None,
+            bookmark: None,
         })))
     }
 
@@ -91,6 +102,8 @@ impl Recorder {
     /// If the folder has opened late, the commits and incidents of this run are the newer ones.
     pub fn resume(&self, mut earlier: Latest, folder: Outlet) -> Input {
         let mut state = self.state();
+        state.bookmark = earlier.watches().last().and_then(|watch| watch.journal.clone());
+        state.coverage.fleet.set_bookmark(state.bookmark.clone());
         let mut positions = Vec::new();
         for old in earlier.take_positions().into_iter().map(|sighted| sighted.position.unpack()) {
             let is_outdated = state.tracker.last_of(&old).is_some_and(|new| new.committed_offset.is_some());
@@ -177,7 +190,13 @@ impl Recorder {
         if state.tracker.is_midway() {
             is_due(&mut state.part_at, PARTS_APART).then(|| state.write_part());
         } else if is_due(&mut state.checkpointed_at, state.interval) {
-            (state.is_with_idle, state.part_at) = (is_due(&mut state.repeated_idle_at, REPEAT_IDLE_EVERY), now);
+            let whole_every = WHOLE_POSITIONS_EVERY.min(state.interval.saturating_mul(WHOLE_POSITIONS_IN));
+            let (idle, whole) = (
+                is_due(&mut state.repeated_idle_at, REPEAT_IDLE_EVERY),
+                is_due(&mut state.repeated_whole_at, whole_every),
+            );
+            (state.repeats, state.part_at) = (Repeats { idle, whole }, now);
+            state.next_bookmark = state.coverage.fleet.bookmark();
             state.write_part();
         }
         if is_due(&mut state.caught_up_at, CATCH_UP_EVERY) {
@@ -189,7 +208,8 @@ impl Recorder {
     pub fn finish(&self) {
         let mut state = self.state();
         state.write_news();
-        let changed = state.tracker.take_changed(false);
+        let changed = state.tracker.take_changed();
+        state.next_bookmark = state.coverage.fleet.bookmark();
         state.checkpoint(Occasion::Exit, &changed);
         state.end_checkpoint();
         (state.stdout, state.folder, state.journal, state.journal_of_hub) = (None, None, None, None);
@@ -204,8 +224,11 @@ impl State {
     fn write_part(&mut self) {
         // The past can wait for its writers.
         let most = if self.coverage.time.is_past() { usize::MAX } else { POSITIONS_A_PART };
-        let changed = self.tracker.take_next_changed(self.is_with_idle, most);
-        self.checkpoint(Occasion::Interval, &changed);
+        let (part, at) = (self.tracker.take_part(self.repeats, most), self.stamp());
+        let checkpoints = |positions| PackedRecord::checkpoints(at, &self.instance, Occasion::Interval, positions);
+        self.send_to(self.folder.iter().chain(&self.stdout), &checkpoints(&part.positions));
+        let advances = PackedRecord::advances(at, &self.instance, &part.advanced);
+        self.send_to(self.journal.iter(), &[checkpoints(&part.whole), advances].concat());
         if !self.tracker.is_midway() {
             self.end_checkpoint();
         }
@@ -213,7 +236,8 @@ impl State {
 
     fn end_checkpoint(&mut self) {
         self.troubled.clear();
-        if std::mem::take(&mut self.is_with_idle) {
+        self.bookmark = self.next_bookmark.take().or(self.bookmark.take());
+        if std::mem::take(&mut self.repeats).idle {
             self.publish_open_incidents();
         }
         let watch = self.watch(self.covered_until);
@@ -273,7 +297,10 @@ impl State {
 
     /// The folder and the journal get everything, and stdout only news.
     fn send(&self, records: Vec<impl Into<PackedRecord> + Clone>, is_news: bool) {
-        let outlets = self.folder.iter().chain(&self.journal).chain(self.stdout.iter().filter(|_| is_news));
+        self.send_to(self.folder.iter().chain(&self.journal).chain(self.stdout.iter().filter(|_| is_news)), &records);
+    }
+
+    fn send_to<'a>(&self, outlets: impl Iterator<Item = &'a Outlet>, records: &[impl Into<PackedRecord> + Clone]) {
         for outlet in outlets.filter(|_| !records.is_empty() && !self.is_muted) {
             outlet.send(Batch::of(records.iter().cloned()));
         }
@@ -289,7 +316,8 @@ impl State {
             .into_iter()
             .map(|it| Ongoing { reason: it.reason.to_owned(), detail: it.detail })
             .collect();
-        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness }
+        let journal = self.bookmark.clone();
+        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness, journal }
     }
 
     /// In microseconds and never the same twice, so that lines which a collector has shuffled can be ordered.

@@ -1,5 +1,6 @@
 //! One reader for the three places that history is found in: a running process, a folder, and logs.
 
+mod dump;
 mod follow;
 mod http;
 pub(super) mod log;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::key::{Key, Reader};
 use super::recent::{Commit, Recent};
 use super::table::Table;
-use crate::engine::{PackedPosition, Position};
+use crate::engine::{Advance, PackedPosition, Position};
 use crate::model::Name;
 
 pub type Positions = Vec<PackedPosition>;
@@ -21,11 +21,32 @@ pub struct Tracker {
     recent: Recent,
     /// Where a checkpoint that is taken in parts goes on.
     next_block: Option<Key>,
+    pub has_journal: bool,
+}
+
+/// What a checkpoint has beyond the positions that have changed.
+#[derive(Clone, Copy, Default)]
+pub struct Repeats {
+    /// Those that are assigned and idle.
+    pub idle: bool,
+    /// For the journal alone: all that are assigned, and whole.
+    pub whole: bool,
+}
+
+/// Some of a checkpoint.
+#[derive(Default)]
+pub struct Part {
+    pub positions: Positions,
+    /// What the journal gets instead.
+    pub whole: Positions,
+    pub advanced: Positions,
 }
 
 struct Entry {
     position: PackedPosition,
     has_changed: bool,
+    /// It has only advanced since the journal had all of it.
+    is_steady: bool,
     /// As of its last checkpoint.
     written: Option<Commit>,
 }
@@ -33,7 +54,8 @@ struct Entry {
 impl Tracker {
     /// Takes on what an earlier run wrote.
     pub fn remember(&mut self, position: &Position) -> PackedPosition {
-        let entry = Entry { written: Commit::of(position), position: position.into(), has_changed: false };
+        let entry =
+            Entry { written: Commit::of(position), position: position.into(), has_changed: false, is_steady: false };
         let packed = entry.position.clone();
         self.entries.insert(&Key::of(position), entry);
         packed
@@ -59,7 +81,8 @@ impl Tracker {
     pub fn take_news(&mut self) -> [Positions; 2] {
         self.news.retain(|key| !self.gone_back.contains(key));
         [&mut self.gone_back, &mut self.news].map(|keys| {
-            std::mem::take(keys).iter().filter_map(|key| Some(self.entries.get(key)?.position.clone())).collect()
+            let take = |key: Key| self.entries.get_mut(&key).map(|it| (it.is_steady = true, it.position.clone()).1);
+            std::mem::take(keys).into_iter().filter_map(take).collect()
         })
     }
 
@@ -68,25 +91,36 @@ impl Tracker {
         std::mem::take(&mut self.revoked).into_iter().filter_map(take).collect()
     }
 
-    /// `with_idle` adds those that are assigned and have not changed.
-    pub fn take_changed(&mut self, with_idle: bool) -> Positions {
+    pub fn take_changed(&mut self) -> Positions {
         self.next_block = None;
         self.revoked.clear();
-        self.take_next_changed(with_idle, usize::MAX)
+        self.take_part(Repeats::default(), usize::MAX).positions
     }
 
     /// The same, about `most` at a time.
-    pub fn take_next_changed(&mut self, with_idle: bool, most: usize) -> Positions {
-        let mut taken = Vec::new();
+    pub fn take_part(&mut self, repeats: Repeats, most: usize) -> Part {
+        let mut part = Part::default();
         for (key, block) in self.entries.blocks_from(self.next_block.take().as_ref()) {
-            if taken.len() >= most {
+            if part.positions.len().max(part.whole.len()) >= most {
                 self.next_block = Some(key.clone());
                 break;
             }
-            let due = block.filter(|entry| entry.has_changed || (with_idle && entry.position.assigned));
-            taken.extend(due.map(|entry| entry.take(&mut self.recent)));
+            for entry in block {
+                let is_assigned = entry.position.assigned;
+                let is_due = entry.has_changed || (repeats.idle && is_assigned);
+                part.positions.extend(is_due.then(|| entry.take(&mut self.recent)));
+                if self.has_journal && (is_due || (repeats.whole && is_assigned)) {
+                    let is_steady = std::mem::replace(&mut entry.is_steady, true) && !repeats.whole;
+                    let list = if is_steady && Advance::of(&entry.position.unpack()).is_some() {
+                        &mut part.advanced
+                    } else {
+                        &mut part.whole
+                    };
+                    list.push(entry.position.clone());
+                }
+            }
         }
-        taken
+        part
     }
 
     pub fn mark_all_changed(&mut self) {
@@ -94,7 +128,7 @@ impl Tracker {
         self.entries.blocks_from(None).flat_map(|(_, block)| block).for_each(|entry| entry.has_changed = true);
     }
 
-    /// Whether [`Self::take_next_changed`] has more to look at.
+    /// Whether [`Self::take_part`] has more to look at.
     pub fn is_midway(&self) -> bool {
         self.next_block.is_some()
     }
@@ -141,7 +175,7 @@ impl Tracker {
         let Some((old, entry)) = known else {
             Key::earlier_names(new).for_each(|earlier| self.entries.remove(&earlier));
             self.revoked.extend((!new.assigned && new.committed_offset.is_some()).then(|| key.clone()));
-            self.entries.insert(key, Entry { position: packed, has_changed: true, written: None });
+            self.entries.insert(key, Entry { position: packed, has_changed: true, is_steady: false, written: None });
             return None;
         };
         let undone = (new.committed_offset < old.committed_offset).then(|| entry.take(&mut self.recent));
@@ -154,6 +188,7 @@ impl Tracker {
             self.revoked.insert(key.clone());
         }
         entry.position = packed;
+        entry.is_steady = entry.is_steady && self.has_journal && Advance::leads(&old, new);
         entry.has_changed = entry.has_changed || without_times(old) != without_times(new.clone());
         undone
     }

@@ -112,6 +112,7 @@ impl Driver<'_> {
             Some(Message::Journal(Delivery::CaughtUp { is_whole })) => {
                 self.start();
                 if is_whole {
+                    self.outputs.coverage.fleet.note_read_until(Clock::wall());
                     self.outputs.coverage.fleet.set_journal(Stage::Current, None);
                 }
             }
@@ -178,9 +179,8 @@ impl Driver<'_> {
         for record in records {
             let Ok(record) = record else { return self.count(Err(Unusable::Malformed)) };
             let value = record.value.unwrap_or_default();
-            // A position takes about a kilobyte.
-            self.rows += 1 + value.len() / 1024;
             let entry = Entry::parse(&value);
+            self.rows += 1 + entry.as_ref().map_or(0, |entry| entry.content.rows());
             if let Ok(Entry { content: Content::Recovery(recovery), .. }) = &entry {
                 self.outputs.history.learn_recovery(recovery);
             }

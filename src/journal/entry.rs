@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::turn::Turns;
-use crate::engine::{Incident, Position, Recovery, Run, Stage};
-use crate::history::{Checkpoint, FORMAT, Flaw, Occasion, Record, Watch};
+use crate::engine::{Advance, Incident, PackedPosition, Position, Recovery, Run, Stage};
+use crate::history::{Advances, Checkpoint, FORMAT, Flaw, Occasion, PackedRecord, Record, Watch};
 use crate::model::Name;
 
 /// No log gets this far, and sums of such offsets cannot overflow.
@@ -56,6 +56,8 @@ pub struct Entry {
 #[derive(Debug)]
 pub enum Content {
     Positions(Vec<Position>),
+    /// The position only names their reader and topic.
+    Advances(Box<Position>, Vec<Advance>),
     Incident(Arc<Incident>),
     Coverage(Watch),
     Recovery(Arc<Recovery>),
@@ -69,6 +71,19 @@ pub enum Unusable {
 }
 
 impl Draft {
+    pub fn all_of_packed(record: PackedRecord) -> Vec<Self> {
+        let PackedRecord::Advances { at, instance, positions } = record else { return Self::all_of(&record.unpack()) };
+        let mut positions = Vec::from_iter(positions.iter().map(PackedPosition::unpack));
+        positions.retain(|it| it.cluster_id.is_some() && it.topic.is_some());
+        let reader = |it: &Position| it.group.clone().ok_or_else(|| it.client_id.clone());
+        let of_topic = |same: &[Position]| {
+            let key = key(&same[0].cluster_id, same[0].group.as_ref().or(same[0].client_id.as_ref())?);
+            Some(Self { key, is_routine: true, json: serde_json::to_vec(&Advances::of(at, &instance, same)?).ok()? })
+        };
+        let place = |it: &Position| (it.cluster_id.clone(), reader(it), it.topic.clone(), it.topic_id);
+        positions.chunk_by(|a, b| place(a) == place(b)).filter_map(of_topic).collect()
+    }
+
     /// A checkpoint becomes one for each group, without the positions for which this sidecar does not speak.
     pub fn all_of(record: &Record) -> Vec<Self> {
         match record {
@@ -114,6 +129,16 @@ fn key(cluster_id: &Option<Name>, name: &str) -> String {
     format!("{}/{name}", cluster_id.as_deref().unwrap_or_default())
 }
 
+impl Content {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Positions(positions) => positions.len(),
+            Self::Advances(_, advances) => advances.len(),
+            Self::Incident(_) | Self::Coverage(_) | Self::Recovery(_) => 0,
+        }
+    }
+}
+
 impl Entry {
     /// Checkpoints are nearly all of a journal, so they are read in one pass.
     pub fn parse(json: &[u8]) -> Result<Self, Unusable> {
@@ -149,6 +174,11 @@ impl Entry {
                     Some(positions).filter(|all| all.iter().all(is_plausible)).ok_or(Unusable::Malformed)?,
                 )
             }
+            _ if line.format == FORMAT && line.r#type == Advances::TYPE => {
+                let read = serde_json::from_str(json).ok().and_then(Advances::read);
+                let (names, all) = read.filter(|(_, all)| all.iter().all(is_in_a_log)).ok_or(Unusable::Malformed)?;
+                Content::Advances(Box::new(names), all)
+            }
             _ => match as_history()? {
                 Record::Incident { incident, .. } => Content::Incident(incident),
                 Record::Coverage(watch) => Content::Coverage(watch),
@@ -156,7 +186,8 @@ impl Entry {
                 Record::Checkpoint(_) | Record::Recovery { .. } => return Err(Unusable::Malformed),
             },
         };
-        let is_routine = line.r#type == "coverage" || matches!(line.reason.as_deref(), Some("interval" | "snapshot"));
+        let is_routine = ["coverage", Advances::TYPE].contains(&&*line.r#type)
+            || matches!(line.reason.as_deref(), Some("interval" | "snapshot"));
         let Line { boot, sequence, waited_ms, interval_ms, is_last, instance, at, .. } = line;
         let (waited, interval) = (Duration::from_millis(waited_ms.into()), Duration::from_millis(interval_ms));
         Ok(Self { boot, sequence, waited, interval, is_last, instance, at, is_routine, content })
@@ -173,4 +204,9 @@ fn is_plausible(position: &Position) -> bool {
     let accepted = position.accepted.iter().map(|range| range.to());
     in_log.chain(served).chain(accepted).all(|offset| (0..MAX_OFFSET).contains(&offset))
         && commits.all(|offset| offset >= 0)
+}
+
+fn is_in_a_log(it: &Advance) -> bool {
+    let offsets = [it.position, it.records_end, it.high_watermark, it.last_stable_offset];
+    offsets.into_iter().chain(it.commit.map(|(offset, _)| offset)).all(|offset| (0..MAX_OFFSET).contains(&offset))
 }

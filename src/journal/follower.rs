@@ -11,10 +11,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Journal;
 use crate::client::{Batch, Client, Error, Reader, TopicPartition};
 use crate::coverage::{Coverage, Stage};
+use crate::history::WHOLE_POSITIONS_EVERY;
 use crate::model::{BlindSpot, Reason, TopicId};
 
 /// How soon new partitions are noticed.
 const SURVEY_EVERY: Duration = Duration::from_secs(30);
+/// After a restart: long enough for every sidecar to have repeated its whole positions.
+pub const READ_AGAIN: Duration = WHOLE_POSITIONS_EVERY.saturating_add(Duration::from_secs(120));
 const SHORT_PASS: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -36,6 +39,8 @@ pub struct Follower<F> {
     journal: Journal,
     client: Client,
     look_back: Duration,
+    /// What lies before this is in the state folder.
+    resume_at: Option<Timestamp>,
     coverage: Coverage,
     /// It blocks while the hub is busy.
     deliver: F,
@@ -56,7 +61,9 @@ impl<F: Fn(Delivery)> Follower<F> {
     pub fn new(journal: Journal, look_back: Duration, coverage: Coverage, deliver: F) -> Self {
         coverage.fleet.open_journal(journal.topic.clone());
         coverage.fleet.set_journal(Stage::CatchingUp, None);
-        Self { client: journal.client(), journal, look_back, coverage, deliver }
+        let bookmark = coverage.fleet.bookmark().filter(|bookmark| bookmark.topic == journal.topic);
+        let resume_at = bookmark.and_then(|it| it.read_until.min(Timestamp::now()).checked_sub(READ_AGAIN).ok());
+        Self { client: journal.client(), journal, look_back, resume_at, coverage, deliver }
     }
 
     pub async fn run(self) {
@@ -93,7 +100,7 @@ impl<F: Fn(Delivery)> Follower<F> {
         lanes.retain(|lane| lane.topic_id == topic.id);
         let all = || topic.partitions.keys().map(|partition| TopicPartition::new(name, *partition));
         let mut bounds: Vec<_> = self.client.bounds(all()).collect().await;
-        let since = Timestamp::now().checked_sub(self.look_back).unwrap_or(Timestamp::UNIX_EPOCH);
+        let since = Timestamp::now().checked_sub(self.look_back).ok().max(self.resume_at).unwrap_or_default();
         let new = all().filter(|at| lanes.iter().all(|lane| lane.at != *at));
         let mut firsts = self.client.offsets_at(new.map(|at| (at, since)).collect());
         while let Some((at, first)) = firsts.next().await {

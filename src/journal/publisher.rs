@@ -15,7 +15,7 @@ use super::entry::{Draft, Envelope};
 use crate::client::{self, Client, Error, TopicPartition, Writer};
 use crate::coverage::{Coverage, Stage};
 use crate::history::outlet::{self, Inbox, Outlet};
-use crate::history::{Record, Watch};
+use crate::history::{PackedRecord, Record, Watch};
 use crate::model::{BlindSpot, Name, Reason};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -111,9 +111,7 @@ impl Publisher {
     fn take_records(&mut self, mut patience: Duration, runtime: &Runtime) -> RecvTimeoutError {
         loop {
             match self.inbox.next(std::mem::take(&mut patience)) {
-                Ok(batch) => {
-                    batch.records.into_iter().for_each(|record| self.enqueue(&record.unpack(), false, runtime))
-                }
+                Ok(batch) => batch.records.into_iter().for_each(|record| self.enqueue(record, false, runtime)),
                 Err(end) => return end,
             }
         }
@@ -124,21 +122,17 @@ impl Publisher {
             return;
         }
         let (at, instance, since) = (Timestamp::now(), self.instance.clone(), self.coverage.since);
-        self.enqueue(
-            &Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Default::default() }),
-            is_last,
-            runtime,
-        );
+        self.enqueue(Record::Coverage(Watch::bare(at, instance, since)).into(), is_last, runtime);
     }
 
-    fn enqueue(&mut self, record: &Record, is_last: bool, runtime: &Runtime) {
+    fn enqueue(&mut self, record: PackedRecord, is_last: bool, runtime: &Runtime) {
         // One checkpoint of a shared proxy can be larger than the whole backlog.
         while self.failing.is_none() && !self.backlog.has_room() {
             self.send_some(runtime);
         }
         let age = Timestamp::now().duration_since(record.at()).try_into().unwrap_or_default();
         let since = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
-        for draft in Draft::all_of(record) {
+        for draft in Draft::all_of_packed(record) {
             if self.backlog.push(draft, since, is_last) {
                 self.has_dropped = true;
                 self.coverage.report(overflow());

@@ -49,22 +49,18 @@ impl Default for Budget {
 
 impl Budget {
     pub fn within(limit: Option<usize>, is_for_hub: bool) -> Self {
-        Self {
-            bytes: limit.unwrap_or(if is_for_hub { 2 << 30 } else { 512 << 20 }),
-            is_set: limit.is_some(),
-            is_for_hub,
-        }
+        Self { bytes: limit.unwrap_or(if is_for_hub { 2 << 30 } else { 1 << 30 }), is_set: limit.is_some(), is_for_hub }
     }
 
     /// No part lends to another, since memory that one thread has freed may be of no use to the next.
     pub fn of(self, part: Part) -> usize {
         let [in_proxy, in_hub] = match part {
-            Part::Connections => [22, 0],
-            Part::Buffers => [3, 0],
-            Part::Messages => [8, 0],
+            Part::Connections => [19, 0],
+            Part::Buffers => [2, 0],
+            Part::Messages => [7, 0],
             Part::Queue => [5, 0],
-            Part::Engine => [54, 90],
-            Part::Records => [4, 4],
+            Part::Engine => [60, 90],
+            Part::Records => [3, 4],
             Part::Replies => [2, 2],
             Part::Counters | Part::Trends => [1, 2],
         };

@@ -35,6 +35,8 @@ impl Timeline {
         if self.marks.last().is_some_and(|last| alike(last, &mark, self.coarseness)) {
             return;
         }
+        // Most have one mark.
+        self.marks.reserve_exact(usize::from(self.marks.is_empty()));
         self.marks.push(mark);
         if self.marks.len() > MAX_MARKS && self.passed() > 0 {
             self.marks.remove(0);

@@ -48,7 +48,7 @@ pub async fn answer(State(admin): State<Admin>, query: Result<Query<Filter>, Que
 pub fn of(admin: &Admin, question: Question, incidents: &[Arc<Incident>]) -> Result<Audit, String> {
     let (at, past) = (Timestamp::now(), admin.history.past_of(&question.group));
     let (instance, since) = (admin.instance.clone(), admin.coverage.since);
-    let watch = Record::Coverage(Watch { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new() });
+    let watch = Record::Coverage(Watch::bare(at, instance, since));
     let incidents = incidents.iter().map(|incident| Record::Incident { at, incident: incident.clone() });
     let mut collector = Collector::new(question, Origin::Process);
     past.chain(incidents).chain([watch]).for_each(|record| collector.add(&record));

@@ -36,9 +36,9 @@ fn gauges_are_summed_up_by_topic_when_that_is_asked_for_or_there_are_too_many() 
 fn the_idler_counters_make_room() {
     let views = Views::default();
     let labels = |number: i32| Labels { cluster_id: None, group: Some(number.to_string().into()), topic: None };
-    let spots = (0..=20_000).filter_map(|number| views.count(labels(number), Counter::Rebalances, 1).err());
+    let spots = (0..=45_000).filter_map(|number| views.count(labels(number), Counter::Rebalances, 1).err());
     assert_eq!(Vec::from_iter(spots.map(|spot| spot.reason)), [Reason::Limit]);
 
     let kept = |number| views.counters().iter().any(|((own, _), _)| *own == labels(number));
-    assert_eq!((kept(0), kept(20_000)), (false, true));
+    assert_eq!((kept(0), kept(45_000)), (false, true));
 }

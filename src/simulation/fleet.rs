@@ -9,9 +9,9 @@ use fastrand::Rng;
 use super::kafka::{GROUP, Kafka, TOPIC};
 use super::proxy::{CHECKPOINT_EVERY, as_stored};
 use crate::engine::{Event, Incident, Input, Position, PositionKey, Questions, Settings};
-use crate::history::Record;
+use crate::history::PackedRecord;
 use crate::hub::{self, Hub};
-use crate::journal::{Draft, Entry, Envelope};
+use crate::journal::{Draft, Entry, Envelope, READ_AGAIN};
 use crate::model::{Name, Time};
 
 const POLL_EVERY: Duration = Duration::from_secs(30);
@@ -49,8 +49,8 @@ impl Fleet {
         Self { positions, held_until, incidents, hub, is_polling, waiting, journal, sequence, polled_at, rng }
     }
 
-    pub fn publish(&mut self, pod: u8, boot: u64, records: &[Record], has_exited: bool, now: Time) {
-        let drafts = Vec::from_iter(records.iter().flat_map(Draft::all_of));
+    pub fn publish(&mut self, pod: u8, boot: u64, records: &[PackedRecord], has_exited: bool, now: Time) {
+        let drafts = Vec::from_iter(records.iter().cloned().flat_map(Draft::all_of_packed));
         for (index, draft) in drafts.iter().enumerate() {
             let held_until = self.held_until.entry(pod).or_default();
             let waited = held_until.since(now);
@@ -91,7 +91,7 @@ impl Fleet {
         self.take_events()
     }
 
-    /// Now and then the hub is replaced by one that has its state folder, and reads the journal again.
+    /// Now and then the hub is replaced by one that has its state folder, and reads the end of the journal again.
     pub fn may_restart_hub(&mut self, now: Time) -> bool {
         if self.rng.u8(..12) > 0 {
             return false;
@@ -105,7 +105,7 @@ impl Fleet {
         self.hub = new_hub(self.is_polling);
         self.hub.remember_incidents(incidents, now.into());
         self.hub.step(Input::Muted(true));
-        let past = &self.journal[self.journal.partition_point(|it| now.since(it.arrives_at) > LOOK_BACK)..];
+        let past = &self.journal[self.journal.partition_point(|it| now.since(it.arrives_at) > READ_AGAIN)..];
         let begins_at = past.first().map_or(now, |first| first.arrives_at);
         self.hub.advance_to(begins_at.into());
         let older = positions

@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 
 use super::kafka::Kafka;
 use crate::engine::{Engine, Event, Incident, Input, PackedPosition, Position, PositionKey, Questions, Settings};
-use crate::history::{Checkpoint, Occasion, PackedRecord, Record, Tracker, Watch};
+use crate::history::{Checkpoint, Occasion, PackedRecord, Record, Repeats, Tracker, WHOLE_POSITIONS_EVERY, Watch};
 use crate::model::{Name, Time};
 
 pub const CHECKPOINT_EVERY: Duration = Duration::from_secs(30);
@@ -21,12 +21,13 @@ pub struct Proxy {
     /// What it has announced since these were last taken.
     pub announced: Vec<Arc<Incident>>,
     /// Likewise, for the journal.
-    pub written: Vec<Record>,
+    pub written: Vec<PackedRecord>,
     pub checkpointed_at: Time,
     pub folder: Folder,
     engine: Engine,
     tracker: Tracker,
     started_at: Time,
+    repeated_whole_at: Time,
     questions: Vec<Questions>,
 }
 
@@ -53,8 +54,10 @@ impl Proxy {
             engine,
             tracker,
             started_at,
+            repeated_whole_at: now,
             questions,
         };
+        proxy.tracker.has_journal = true;
         proxy.resume(now);
         proxy.write_coverage(now);
         proxy
@@ -66,7 +69,7 @@ impl Proxy {
                 Event::Incident { incident, .. } => {
                     self.folder.incidents.insert(incident.id.clone(), incident.clone());
                     self.announced.push(incident.clone());
-                    self.written.push(Record::Incident { at: now.shifted(self.clock_error).wall(), incident });
+                    self.written.push(Record::Incident { at: now.shifted(self.clock_error).wall(), incident }.into());
                 }
                 Event::Position(key, position) => {
                     let position = position.map(Arc::<Position>::from);
@@ -119,38 +122,41 @@ impl Proxy {
 
     fn write_changes(&mut self, now: Time, reason: Occasion) {
         self.checkpointed_at = now;
-        let changed = self.tracker.take_changed(false);
-        self.write(now, reason, changed);
+        let whole = reason == Occasion::Exit || now.since(self.repeated_whole_at) >= WHOLE_POSITIONS_EVERY;
+        self.repeated_whole_at = if whole { now } else { self.repeated_whole_at };
+        let part = self.tracker.take_part(Repeats { idle: false, whole }, usize::MAX);
+        self.store(&part.positions);
+        let (at, instance) = (now.shifted(self.clock_error).wall(), &self.settings.instance);
+        self.written.extend(PackedRecord::checkpoints(at, instance, reason, &part.whole));
+        self.written.extend(PackedRecord::advances(at, instance, &part.advanced));
         self.write_coverage(now);
     }
 
     fn write_coverage(&mut self, now: Time) {
         let [at, since] = [now, self.started_at].map(|time| time.shifted(self.clock_error).wall());
         let instance = self.settings.instance.clone();
-        self.written.push(Record::Coverage(Watch {
-            at,
-            instance,
-            since,
-            blind_spots: Vec::new(),
-            blindness: Default::default(),
-        }));
+        self.written.push(Record::Coverage(Watch::bare(at, instance, since)).into());
     }
 
-    fn write(&mut self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) {
-        for position in &positions {
+    fn store(&mut self, positions: &[PackedPosition]) {
+        for position in positions {
             let client_id = position.client_id.clone().filter(|_| position.group.is_none());
             self.folder
                 .positions
                 .insert((position.group.clone(), client_id, position.partition), position.unpack().into());
         }
+    }
+
+    fn write(&mut self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) {
+        self.store(&positions);
         if !positions.is_empty() {
             self.written.push(self.checkpoint(now, reason, positions));
         }
     }
 
-    fn checkpoint(&self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) -> Record {
+    fn checkpoint(&self, now: Time, reason: Occasion, positions: Vec<PackedPosition>) -> PackedRecord {
         let (at, instance) = (now.shifted(self.clock_error).wall(), self.settings.instance.clone());
-        PackedRecord::Checkpoint { at, instance, reason, positions: positions.into() }.unpack()
+        PackedRecord::Checkpoint { at, instance, reason, positions: positions.into() }
     }
 }
 

@@ -1,12 +1,13 @@
-//! A journal that is missing, refuses, is down or holds rubbish.
+//! What a journal holds and how much of it is read, and one that is missing, refuses, is down or holds rubbish.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::command_line::assert_refused;
 use crate::support::guarded::{GUARDED, Operation, Resource};
+use crate::support::history::StateDir;
 use crate::support::journal::Journal;
-use crate::support::kafka::{KAFKA, Kafka};
+use crate::support::kafka::{KAFKA, Kafka, consumer};
 use crate::support::offsetwatch::Offsetwatch;
 use crate::support::outcome::{Outcome, Saved};
 use crate::support::scene::Scene;
@@ -134,4 +135,54 @@ fn settings_that_cannot_work_are_refused() {
         2,
         &["journal.command_config"],
     );
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn steady_readers_are_published_as_advances_which_a_hub_follows() {
+    for client in ["java", "librdkafka"] {
+        let (journal, topic, group) = (Journal::new(&KAFKA), KAFKA.topic(1, 10), unique("group"));
+        let (pod, hub) = (journal.sidecar("pod", "--set checkpoint.interval=1s"), journal.hub(""));
+        let _reader = consumer(client, &pod.address, &topic, &format!("group={group} reset=earliest commit=auto"));
+        let mut end = 10;
+        // Now and then the whole position is due instead.
+        eventually(|| {
+            end += 10;
+            KAFKA.produce(&topic, 0, 10);
+            let ranges = json!([{"from": 0, "to": end, "status": "consumed"}]);
+            hub.await_position(
+                json!({"committed_offset": end, "high_watermark": end, "lag": 0, "ranges": ranges, "assigned": true}),
+            );
+            let is_whole = |(_, record): &(i32, Value)| record["positions"][0]["committed_offset"] == end;
+            ensure(!journal.records().iter().any(is_whole), || "every commit came in a whole position".into())
+        });
+        hub.assert_all_is_well();
+
+        let dump = Saved::new(journal.records().iter().map(|(_, record)| format!("{record}\n")).collect::<String>());
+        Outcome::of(&format!("export --group {group} --from-log {dump}")).expect(0, &[&format!(",0,{end}")]);
+        Outcome::of(&format!("audit --group {group} --from-log {dump}")).expect(0, &[&end.to_string()]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_hub_with_its_folder_reads_only_the_end_of_the_journal_again() {
+    let (journal, folder) = (Journal::dated_by_pods(&KAFKA, 1), StateDir::new());
+    let hour_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1);
+    journal.write(&mut journal.connect(), 0, hour_ago.as_millisecond(), vec![b"old".to_vec()]);
+    let read_again = |journal: &Journal, more: &str| {
+        let mut hub = journal.hub(more);
+        let count = hub.metric("journal_records_total", &[("outcome", "malformed")]);
+        hub.stop();
+        count
+    };
+    let with_folder = format!("--state-dir {folder}");
+    assert_eq!(
+        [&*with_folder, &with_folder, &with_folder, ""].map(|more| read_again(&journal, more)),
+        [Some(1.0), None, None, Some(1.0)]
+    );
+
+    let other = Journal::dated_by_pods(&KAFKA, 1);
+    other.write(&mut other.connect(), 0, hour_ago.as_millisecond(), vec![b"old".to_vec()]);
+    assert_eq!(read_again(&other, &with_folder), Some(1.0));
 }

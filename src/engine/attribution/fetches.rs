@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::{self, InconsistentTopicId, UnknownTopicId, U
 
 use super::offers::{Offer, Start};
 use super::ties::free_reader;
-use super::{Attributor, Out, Stream};
+use super::{Attributor, Connection, Out, Stream};
 use crate::conversation::{Fetched, Wanted};
 use crate::engine::event::{Counter, Event, Labels, Timed};
 use crate::engine::ledger::{Attribution, EpochEnd, Fetch, Key, Ledger, Partition, Reader, Stage};
@@ -35,6 +35,8 @@ pub(super) struct Owner {
 
 impl Attributor {
     pub(super) fn requested(&mut self, connection: u64, read_committed: bool, rows: &[Row<Wanted>], out: &mut Out) {
+        let count = |attributor: &Self| attributor.connections.get(&connection).map_or(0, |it| it.streams.len());
+        let before = count(self);
         for row in rows {
             let (Some(partition), Wanted { offset, continues }) = (out.ledger.partition(row), row.data) else {
                 continue;
@@ -45,6 +47,12 @@ impl Attributor {
                 &row.topic,
                 out,
             );
+        }
+        // A map that is filled in order is left half empty, and one that is built at once is not.
+        if count(self) > 2 * before
+            && let Some(Connection { streams, .. }) = self.connections.get_mut(&connection)
+        {
+            *streams = std::mem::take(streams).into_iter().collect();
         }
     }
 

@@ -5,10 +5,10 @@ use crate::engine::ledger::{Ending, Partition, Sight};
 use crate::engine::room::{Holding, Standing, Worth, magnitude};
 use crate::model::{Holder, bytes_of, name_bytes};
 
-/// With their places in the tables. A sorted map's nodes are about half full.
+/// With their places in the tables.
 const CLIENT_BYTES: usize = 500;
 const CONNECTION_BYTES: usize = 2 * size_of::<Connection>();
-const STREAM_BYTES: usize = 2 * size_of::<(Partition, Stream)>();
+const STREAM_BYTES: usize = size_of::<(Partition, Stream)>() * 3 / 2;
 
 impl Attributor {
     pub fn holdings(&self) -> impl Iterator<Item = Holding<&ClientKey>> {

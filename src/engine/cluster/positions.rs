@@ -69,8 +69,8 @@ impl Cluster {
         let is_exported = |run: &&Run| {
             let is_last = reader.is_some_and(|it| it.id == run.id);
             let is_recent = is_last || run.end.as_ref().is_none_or(|end| now.since(end.at) < PUBLISH_ENDED_FOR);
-            // With no offset stored, only its last run tells the next hub how far the group had got.
-            let is_kept_by_hub = is_last && books.stored.is_none();
+            // The next hub reads only the end of the journal, where the runs that are under way show again.
+            let is_kept_by_hub = is_last && (books.stored.is_none() || !run.is_live());
             let is_wanted = if self.settings.is_hub { is_kept_by_hub } else { self.settings.exports_runs && is_recent };
             is_wanted && scope.is_one_reader
         };

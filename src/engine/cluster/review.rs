@@ -7,13 +7,16 @@ use super::{Cluster, Context};
 use crate::engine::detect::{self, Books, Scope};
 use crate::engine::event::Event;
 use crate::engine::incidents::Surroundings;
-use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Reader, Run};
+use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Reader, Run, Stage};
 use crate::model::Name;
 
 /// Facts that have been quiet for this long are not expected to be joined by late ones.
 const SETTLE_AFTER: Duration = Duration::from_secs(600);
 const MANY_FACTS: usize = 16;
 const SETTLE_MANY_AFTER: Duration = Duration::from_secs(15);
+/// With so many positions, a deploy that doubles their runs would cost much memory. A proxy gets its facts in order.
+const LARGE_PROXY: usize = 10_000;
+const SETTLE_IN_LARGE_PROXY_AFTER: Duration = Duration::from_secs(3);
 /// How long a reader without a commit is remembered.
 const KEEP_UNCOMMITTED_FOR: Duration = Duration::from_secs(86_400);
 
@@ -75,9 +78,14 @@ impl Cluster {
         // An open incident follows its finding for as long as there is room for the facts.
         let losses = account.shares.as_ref().map_or(0, |shares| shares.losses(scope.rule).count());
         let facts = account.runs.len() + account.reports.len() + losses;
+        let is_large = self.ledger.len() > LARGE_PROXY && !self.settings.is_hub;
+        let is_reading = |run: &Run| run.is_live() && run.stage == Stage::Served && !run.is_settled;
         let quiet_for = match () {
             () if verdict.books.is_provisional || context.incidents.is_doubting(&id) => None,
             () if facts > MANY_FACTS => Some(SETTLE_MANY_AFTER),
+            () if is_large && !has_incidents && facts > 1 && account.reader().is_some_and(is_reading) => {
+                Some(SETTLE_IN_LARGE_PROXY_AFTER)
+            }
             () => (!has_incidents && (facts > 2 || account.runs.iter().any(|run| !run.is_settled)))
                 .then_some(SETTLE_AFTER),
         };

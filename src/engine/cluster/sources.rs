@@ -8,10 +8,10 @@ use crate::conversation::{Listed, ListedAs};
 use crate::engine::detect::AT_ONCE;
 use crate::engine::inquiry::{Answers, Assigned};
 use crate::engine::ledger::{
-    Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Recalled, Report, Run, Sidecar, Sight,
-    Source, Stage, Status, Who,
+    Attribution, Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Recalled, Report, Run, Sidecar,
+    Sight, Source, Stage, Status, Who,
 };
-use crate::engine::position::Position;
+use crate::engine::position::{Advance, Position};
 use crate::model::{Committed, Holder, Name, Row, Time, Topic, TopicRef};
 
 /// So many groups do not lose their offsets together by anybody's wish.
@@ -205,6 +205,26 @@ impl Cluster {
                 }
             }
         });
+    }
+
+    /// One whose run is not known is passed over: the sidecar repeats its whole positions now and then.
+    pub fn advanced(
+        &mut self,
+        sidecar: &Arc<Sidecar>,
+        names: &Position,
+        advance: &Advance,
+        context: &mut Context,
+    ) -> Option<()> {
+        let reader = names.group.clone().map_or_else(|| Reader::client(names.client_id.clone(), 0), Reader::Group);
+        let row = Row { topic: TopicRef::Name(names.topic.clone()?), partition: advance.partition, data: () };
+        let account = self.ledger.account(&Key { reader, partition: self.ledger.partition(&row)? })?;
+        let run = Run { end: None, ..account.run(advance.run)?.clone() };
+        let attribution = account.fetches.as_ref().map_or(Attribution::Confirmed, |fetches| fetches.attribution);
+        let (client_id, partition) = (run.client_id.clone(), advance.partition);
+        let mut position = Position { client_id, partition, attribution, runs: vec![run], ..names.clone() };
+        advance.apply(&mut position);
+        self.published(sidecar, position, context.now, context);
+        Some(())
     }
 
     pub(super) fn is_in_current_topic(&self, key: &Key, position: &Position) -> bool {

@@ -342,7 +342,9 @@ impl Account {
     /// Replaces all but the latest facts by the `ranges` and the `commit` that they add up to.
     pub fn settle(&mut self, ranges: Ranges, commit: Option<Commit>, topic: TopicTag) {
         let reader = self.reader().map(|run| run.id);
-        self.runs.retain(|run| Some(run.id) == reader || (run.is_live() && run.origin != Origin::FormerOwner));
+        let last = self.runs.last().map(|run| run.id);
+        let may_go_on = |run: &Run| run.is_reader() || (run.origin == Origin::Tool && Some(run.id) == last);
+        self.runs.retain(|run| Some(run.id) == reader || (run.is_live() && may_go_on(run)));
         self.runs.drain(..self.runs.len().saturating_sub(MAX_FACTS / 8));
         self.runs.iter_mut().for_each(|run| run.is_settled = true);
         self.runs.shrink_to_fit();

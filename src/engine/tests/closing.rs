@@ -187,7 +187,7 @@ fn a_group_that_first_starts_past_copies_has_a_loss_unless_another_had_read_them
 fn losses_that_nobody_closes_give_way_to_a_new_one() {
     let (mut world, _) = skipping(Settings::default(), 100);
     let (model, mut engine) = (world.loss(), Engine::new(Settings::default()));
-    let old = (0..20_000).map(|partition| Incident {
+    let old = (0..40_000).map(|partition| Incident {
         id: format!("old-{partition}").into(),
         group: Some(format!("g{:06}", partition % 4_000).into()),
         partition: 10 + partition,
@@ -201,7 +201,7 @@ fn losses_that_nobody_closes_give_way_to_a_new_one() {
         events.iter().filter_map(|it| if let Event::Incident { incident, .. } = it { Some(incident) } else { None });
     let open = Vec::from_iter(remembered.filter(is_open).map(|it| it.partition));
     let oldest = *open.iter().min().unwrap();
-    assert!(open.len() > 10_000 && oldest + open.len() as i32 == 20_010, "{} from {oldest}", open.len());
+    assert!(open.len() > 10_000 && oldest + open.len() as i32 == 40_010, "{} from {oldest}", open.len());
     (world.engine, world.incidents) = (engine, Vec::new());
     let mut app = world.member("billing", Some(100));
     world.fetch(&mut app, 100, 100);

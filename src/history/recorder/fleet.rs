@@ -8,7 +8,8 @@ use crate::history::record::Record;
 
 impl Recorder {
     pub fn publish_to(&self, journal: Outlet) {
-        self.state().journal = Some(journal);
+        let mut state = self.state();
+        (state.journal, state.tracker.has_journal) = (Some(journal), true);
     }
 
     /// Positions are still taken, so that `export` can look back on them.
@@ -18,7 +19,7 @@ impl Recorder {
 
     /// Stands in for a checkpoint while muted, when the time is the journal's.
     pub fn note_interval(&self) {
-        self.state().tracker.take_changed(false);
+        self.state().tracker.take_changed();
     }
 
     /// Writes how things now stand.

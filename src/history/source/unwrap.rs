@@ -3,6 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, Value};
 
+use super::dump::Readers;
 use crate::history::Error;
 use crate::history::lines::{self, MAX_LINE_BYTES, Skipped, Visit};
 use crate::history::record::{Flaw, Record};
@@ -21,11 +22,12 @@ pub struct Unwrapper<'a> {
     /// The pieces so far of a line that a container runtime split.
     pieces: String,
     number: u64,
+    readers: Readers,
 }
 
 impl<'a> Unwrapper<'a> {
     pub fn new(name: &'a str, skipped: &'a mut Skipped, visit: Visit<'a>) -> Self {
-        Self { name, skipped, visit, pieces: String::new(), number: 0 }
+        Self { name, skipped, visit, pieces: String::new(), number: 0, readers: Readers::default() }
     }
 
     pub fn add(&mut self, line: &str, number: u64) -> Result<(), Error> {
@@ -71,8 +73,9 @@ impl<'a> Unwrapper<'a> {
     }
 
     fn take(&mut self, object: &str, depth: usize) -> Result<(), Error> {
-        let flaw = match Record::parse(object) {
+        let flaw = match Record::parse(object).map(|record| record.or_else(|| self.readers.advance(object))) {
             Ok(Some(record)) => {
+                self.readers.note(&record);
                 (self.visit)(record);
                 return Ok(());
             }

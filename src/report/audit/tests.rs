@@ -115,7 +115,7 @@ fn a_time_that_history_does_not_reach_is_a_gap() {
 
     // A process that ran all along has the ranges, even once it has let go of the commits.
     let (at, since, instance) = (time(200), time(0), "a".into());
-    let watch = Record::Coverage(Watch { at, since, instance, blind_spots: Vec::new(), blindness: Vec::new() });
+    let watch = Record::Coverage(Watch::bare(at, instance, since));
     let (whole, forgetful) = ([watch.clone(), late[0].clone()], [watch, thinned(late[0].clone())]);
     assert_eq!(told(Origin::Process, [Some(50), None], &whole), "400 consumed 500 !history_begins_later");
     assert_eq!(told(Origin::Process, [Some(50), None], &forgetful), "400 consumed 500");
