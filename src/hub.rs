@@ -26,8 +26,7 @@ pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
 
-use crate::engine::{self, Advance, Engine, Event, Incident, Input};
-use crate::history::Names;
+use crate::engine::{self, Advance, Engine, Event, Incident, Input, Position};
 use crate::journal::{Content, Entry};
 use crate::model::Time;
 
@@ -53,7 +52,6 @@ pub struct Settings {
 pub struct Hub {
     engine: Engine,
     roster: Roster,
-    names: Names,
     clocks: Clocks,
     now: Timestamp,
     ticked_at: Timestamp,
@@ -76,7 +74,6 @@ impl Hub {
         Self {
             engine,
             roster: Roster::default(),
-            names: Names::default(),
             clocks: Clocks::default(),
             now,
             ticked_at,
@@ -110,20 +107,19 @@ impl Hub {
         };
         match content {
             Content::Positions(mut positions) => {
+                Position::share_names(&mut positions);
                 for position in &mut positions {
-                    self.names.share_in(position);
                     position.runs.iter_mut().for_each(|run| run.retime(|time| to_own_clock(time.into()).into()));
                     let times = [&mut position.fetched_at, &mut position.bounds_seen_at];
                     times.into_iter().flatten().for_each(|time| *time = to_own_clock(*time));
                 }
                 self.step(Input::Published(sidecar, positions));
             }
-            Content::Advances(mut names, mut advances) => {
+            Content::Advances(names, mut advances) => {
                 for Advance { commit, fetched_at, bounds_seen_at, .. } in &mut advances {
                     commit.iter_mut().for_each(|(_, at)| *at = to_own_clock((*at).into()).into());
                     [fetched_at, bounds_seen_at].into_iter().for_each(|time| *time = to_own_clock(*time));
                 }
-                self.names.share_in(&mut names);
                 self.step(Input::Advanced(sidecar, names, advances));
             }
             Content::Incident(incident) => {

@@ -2,10 +2,10 @@
 
 pub mod api;
 mod audit;
+mod compressed;
 mod exposition;
 pub mod log;
 pub mod metrics;
-mod packed;
 mod page;
 pub mod stdout;
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio_util::sync::CancellationToken;
 
 use super::Failure;
@@ -89,8 +90,12 @@ impl StateDir {
     }
 
     fn keep_trying(&self) -> Option<Input> {
-        let mut pause = FIRST_PAUSE;
-        loop {
+        for pause in ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .without_max_times()
+            .build()
+        {
             let opened = Folder::open(&self.path, &self.coverage).map_err(Failure::from);
             match opened.and_then(|opened| self.resume(opened)) {
                 Ok(remembered) => {
@@ -101,10 +106,10 @@ impl StateDir {
             }
             self.recalled.cancel();
             if self.stop.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
-                return None;
+                break;
             }
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
+        None
     }
 
     fn resume(&self, (folder, earlier): (Folder, Latest)) -> Result<Input, Failure> {

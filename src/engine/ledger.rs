@@ -298,7 +298,8 @@ impl Ledger {
         loop {
             let key = self.outdated.pop_front()?;
             if self.account_mut(&key).is_some_and(|account| std::mem::take(&mut account.is_outdated)) {
-                return Some(key);
+                // With the name that all of its group's positions share.
+                return self.groups.get_key_value(&key.reader).map(|(it, _)| Key { reader: it.clone(), ..key });
             }
         }
     }

@@ -88,6 +88,20 @@ impl Position {
         Some(self.read_offset.or(self.committed_offset)?.saturating_sub(self.log_start_offset?))
     }
 
+    /// Positions that have been read have each their own copy of every name, and neighbours mostly have the same.
+    pub fn share_names(positions: &mut [Self]) {
+        fn names(it: &mut Position) -> [&mut Option<Name>; 6] {
+            [&mut it.cluster_id, &mut it.group, &mut it.topic, &mut it.client_id, &mut it.instance, &mut it.broker]
+        }
+        positions.iter_mut().map(names).reduce(|before, mut own| {
+            own.iter_mut()
+                .zip(before)
+                .filter(|(own, before)| **own == *before)
+                .for_each(|(own, it)| own.clone_from(it));
+            own
+        });
+    }
+
     /// Whether a hub has any use for it.
     pub fn has_facts(&self) -> bool {
         !self.runs.is_empty() || (self.share_group && self.client_id.is_some())

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::key::{self, Key, MAX_POSITIONS};
-use super::names::Names;
 use super::record::{Checkpoint, Record, Watch};
 use super::table::Table;
 use crate::engine::{Incident, PackedPosition, Position, Recoveries, State};
@@ -31,7 +30,6 @@ pub enum Order {
 pub struct Latest {
     order: Order,
     positions: Table<Sighted>,
-    names: Names,
     incidents: HashMap<Name, (Timestamp, Arc<Incident>)>,
     watches: BTreeMap<(Timestamp, Name), Watch>,
     pub recoveries: Recoveries,
@@ -59,9 +57,9 @@ impl Latest {
         match record {
             Record::Incident { at, incident } => self.add_incident(at, incident),
             Record::Checkpoint(Checkpoint { at, instance, positions, .. }) => {
-                for position in positions {
-                    self.add_position(at, instance.clone(), Arc::unwrap_or_clone(position));
-                }
+                let mut positions = Vec::from_iter(positions.into_iter().map(Arc::unwrap_or_clone));
+                Position::share_names(&mut positions);
+                positions.into_iter().for_each(|position| self.add_position(at, instance.clone(), position));
             }
             Record::Coverage(watch) => self.add_watch(watch),
             Record::Recovery { recovery, .. } => _ = self.recoveries.merge(&recovery),
@@ -114,8 +112,7 @@ impl Latest {
         self.watches.values()
     }
 
-    fn add_position(&mut self, at: Timestamp, instance: Name, mut position: Position) {
-        self.names.share_in(&mut position);
+    fn add_position(&mut self, at: Timestamp, instance: Name, position: Position) {
         let (key, new) = (Key::of(&position), Sighted { at, instance, position: (&position).into() });
         match self.positions.get(&key) {
             Some(old) if !self.is_later(&new, old) => return,
@@ -166,7 +163,7 @@ impl Latest {
     fn add_watch(&mut self, new: Watch) {
         let known = self.watches.entry((new.since, new.instance.clone())).or_insert_with(|| new.clone());
         known.at = known.at.max(new.at);
-        known.journal = new.journal;
+        known.bookmark = new.bookmark;
         for spot in new.blind_spots {
             let spots = &mut known.blind_spots;
             match spots.iter().position(|old| old.reason == spot.reason && old.detail == spot.detail) {

@@ -75,12 +75,12 @@ pub struct Watch {
     pub blindness: Vec<Ongoing>,
     /// How much of its journal a hub's records up to here account for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub journal: Option<Bookmark>,
+    pub bookmark: Option<Bookmark>,
 }
 
 impl Watch {
     pub fn bare(at: Timestamp, instance: Name, since: Timestamp) -> Self {
-        Self { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new(), journal: None }
+        Self { at, instance, since, blind_spots: Vec::new(), blindness: Vec::new(), bookmark: None }
     }
 }
 

@@ -102,7 +102,7 @@ impl Recorder {
     /// If the folder has opened late, the commits and incidents of this run are the newer ones.
     pub fn resume(&self, mut earlier: Latest, folder: Outlet) -> Input {
         let mut state = self.state();
-        state.bookmark = earlier.watches().last().and_then(|watch| watch.journal.clone());
+        state.bookmark = earlier.watches().last().and_then(|watch| watch.bookmark.clone());
         state.coverage.fleet.set_bookmark(state.bookmark.clone());
         let mut positions = Vec::new();
         for old in earlier.take_positions().into_iter().map(|sighted| sighted.position.unpack()) {
@@ -316,8 +316,8 @@ impl State {
             .into_iter()
             .map(|it| Ongoing { reason: it.reason.to_owned(), detail: it.detail })
             .collect();
-        let journal = self.bookmark.clone();
-        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness, journal }
+        let bookmark = self.bookmark.clone();
+        Watch { at, instance: self.instance.clone(), since: self.coverage.since, blind_spots, blindness, bookmark }
     }
 
     /// In microseconds and never the same twice, so that lines which a collector has shuffled can be ordered.

@@ -187,8 +187,9 @@ impl Tracker {
         if !new.assigned && (old.assigned || new.committed_offset != old.committed_offset) {
             self.revoked.insert(key.clone());
         }
+        // Both as they are stored, which leaves out some of a run.
+        entry.is_steady = entry.is_steady && self.has_journal && Advance::leads(&old, &packed.unpack());
         entry.position = packed;
-        entry.is_steady = entry.is_steady && self.has_journal && Advance::leads(&old, new);
         entry.has_changed = entry.has_changed || without_times(old) != without_times(new.clone());
         undone
     }

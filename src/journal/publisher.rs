@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use jiff::Timestamp;
 use kafka_protocol::ResponseError;
 use tokio::runtime::Runtime;
@@ -44,10 +45,9 @@ pub struct Publisher {
     failing: Option<Failing>,
 }
 
-#[derive(Clone, Copy)]
 struct Failing {
     since: Instant,
-    pause: Duration,
+    pauses: ExponentialBackoff,
     retry_at: Instant,
 }
 
@@ -89,7 +89,7 @@ impl Publisher {
         self.announce(false, runtime);
         let mut is_open = true;
         while is_open || !self.backlog.is_empty() {
-            let pause = self.failing.map(|failing| failing.retry_at.saturating_duration_since(Instant::now()));
+            let pause = self.failing.as_ref().map(|failing| failing.retry_at.saturating_duration_since(Instant::now()));
             let patience = if self.backlog.is_empty() { HANG_UP_AFTER } else { pause.unwrap_or_default() };
             match is_open.then(|| self.take_records(patience, runtime)) {
                 Some(RecvTimeoutError::Disconnected) => {
@@ -101,7 +101,7 @@ impl Publisher {
             }
             if self.backlog.is_empty() {
                 self.client.hang_up();
-            } else if self.failing.is_none_or(|failing| failing.retry_at <= Instant::now()) {
+            } else if self.failing.as_ref().is_none_or(|failing| failing.retry_at <= Instant::now()) {
                 self.send_some(runtime);
             }
         }
@@ -202,12 +202,11 @@ impl Publisher {
             }
             return;
         };
-        let (since, pause) = match self.failing {
-            Some(Failing { since, pause, .. }) => (since, LONGEST_PAUSE.min(pause * 2)),
-            None => (Instant::now(), FIRST_PAUSE),
-        };
-        (self.failing, self.partitions) = (Some(Failing { since, pause, retry_at: Instant::now() + pause }), None);
-        if !error.is_retriable() || since.elapsed() >= FAILING_FOR_TO_REPORT {
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+        let (now, pauses) = (Instant::now(), pauses.without_max_times().build());
+        let failing = self.failing.get_or_insert(Failing { since: now, pauses, retry_at: now });
+        (failing.retry_at, self.partitions) = (now + failing.pauses.next().unwrap_or(LONGEST_PAUSE), None);
+        if !error.is_retriable() || failing.since.elapsed() >= FAILING_FOR_TO_REPORT {
             self.journal.report("written", &error, &self.coverage);
         }
     }

@@ -24,7 +24,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::packed::Packed;
+use super::compressed::Compressed;
 use super::page::Page;
 use super::{Views, metrics};
 use crate::coverage::Coverage;
@@ -100,7 +100,8 @@ async fn once_recalled(State(recalled): State<CancellationToken>, request: Reque
 
 async fn scrape(State(admin): State<Admin>) -> Response {
     const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
-    render(move || server::packed_reply(TEXT, metrics::render(&admin.recorder, &admin.views, &admin.coverage))).await
+    render(move || server::compressed_reply(TEXT, metrics::render(&admin.recorder, &admin.views, &admin.coverage)))
+        .await
 }
 
 #[derive(Deserialize)]
@@ -172,9 +173,9 @@ async fn history(State(admin): State<Admin>, query: Result<Query<HistoryFilter>,
         if admin.coverage.fleet.is_catching_up() {
             return refusal(StatusCode::SERVICE_UNAVAILABLE, "the hub is still reading its journal; try again shortly");
         }
-        let mut lines = Packed::default();
+        let mut lines = Compressed::default();
         match admin.history.past_of(&group).try_for_each(|record| record.write_line(&mut lines)) {
-            Ok(()) => server::packed_reply("application/x-ndjson", lines),
+            Ok(()) => server::compressed_reply("application/x-ndjson", lines),
             Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         }
     })
@@ -215,9 +216,9 @@ pub(super) async fn render(reply: impl FnOnce() -> Response + Send + 'static) ->
 }
 
 pub(super) fn long_json(value: &impl Serialize) -> Response {
-    let mut text = Packed::default();
+    let mut text = Compressed::default();
     match serde_json::to_writer(&mut text, value) {
-        Ok(()) => server::packed_reply("application/json", text),
+        Ok(()) => server::compressed_reply("application/json", text),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

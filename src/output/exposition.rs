@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use super::packed::Packed;
+use super::compressed::Compressed;
 
 pub struct Family {
     pub name: &'static str,
@@ -14,14 +14,14 @@ pub struct Family {
 }
 
 pub struct Exposition {
-    pub text: Packed,
+    pub text: Compressed,
     current: &'static str,
 }
 
 impl Exposition {
     pub fn after(earlier: &str) -> Self {
-        let mut text = Packed::default();
-        text.push(earlier.as_bytes());
+        let mut text = Compressed::default();
+        _ = text.write_all(earlier.as_bytes());
         Self { text, current: "" }
     }
 
@@ -44,7 +44,7 @@ impl Exposition {
         let start = format!("{},{last}=\"", open_series(family, labels));
         for (number, value) in samples {
             self.introduce(family);
-            self.text.push(start.as_bytes());
+            _ = self.text.write_all(start.as_bytes());
             _ = writeln!(self.text, "{number}\"}} {value}");
         }
     }

@@ -13,8 +13,8 @@ use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandl
 use strum::VariantArray;
 
 use super::Views;
+use super::compressed::Compressed;
 use super::exposition::{Exposition, Family};
-use super::packed::Packed;
 use crate::coverage::Coverage;
 use crate::engine::{Counter, Damage, Kind, Labels, OwnLabels, Position, Range, Rules, Severity, State, Timed};
 use crate::model::Reason;
@@ -79,7 +79,7 @@ pub(super) fn took(what: Timed, duration: Duration) {
     histogram!(name).record(duration);
 }
 
-pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Coverage) -> Packed {
+pub(super) fn render(recorder: &PrometheusHandle, views: &Views, coverage: &Coverage) -> Compressed {
     let mut out = Exposition::after(&recorder.render());
     let gauged = positions::write(&mut out, views);
 

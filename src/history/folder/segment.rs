@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
+use tempfile::TempPath;
 
 use super::room::{Counted, Room};
 use crate::history::{Error, Record};
@@ -80,7 +81,7 @@ impl Segment {
 
 /// A file that is written under a name which readers ignore. Unless it is published, it is removed.
 pub struct Draft {
-    path: PathBuf,
+    path: TempPath,
     out: BufWriter<Counted>,
 }
 
@@ -89,6 +90,7 @@ impl Draft {
         // A crash may have left one.
         _ = fs::remove_file(&path);
         let file = super::private_file().create_new(true).open(&path).map_err(Error::io("write", &path))?;
+        let path = TempPath::try_from_path(&path).map_err(Error::io("write", &path))?;
         Ok(Self { path, out: BufWriter::new(Counted { room: room.clone(), file }) })
     }
 
@@ -100,22 +102,16 @@ impl Draft {
     }
 
     /// Returns the file, ready for more at its end.
-    pub fn publish(mut self, segment: &Segment) -> Result<File, Error> {
-        let mut publish = || -> io::Result<File> {
-            io::Write::flush(&mut self.out)?;
-            let file = self.out.get_ref().file.try_clone()?;
+    pub fn publish(self, segment: &Segment) -> Result<File, Error> {
+        let failed = Error::io("write", &segment.path);
+        let publish = || -> io::Result<File> {
+            let file = self.out.into_inner()?.file;
             file.sync_data()?;
-            fs::rename(&self.path, &segment.path)?;
+            self.path.persist(&segment.path)?;
             // Not every file system can sync a folder.
-            _ = self.path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
+            _ = segment.path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
             Ok(file)
         };
-        publish().map_err(Error::io("write", &self.path))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.path);
+        publish().map_err(failed)
     }
 }

@@ -22,7 +22,7 @@ fn write_hours(folder: &Path, hours: i64) {
             checkpoint("a", start, [position(0, start, start), position(1, IDLE, 0)]),
             reported(incident("open", 1, IDLE, 0)),
             Record::Coverage(Watch {
-                journal: None,
+                bookmark: None,
                 at: time(start),
                 instance: "a".into(),
                 since: time(0),

@@ -23,7 +23,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 
 use super::refusal;
-use crate::output::packed::Packed;
+use crate::output::compressed::Compressed;
 
 /// One more closes the oldest: to refuse the newest would be to refuse the probe.
 const MAX_ADMIN_CONNECTIONS: usize = 64;
@@ -72,10 +72,10 @@ async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
 #[derive(Clone, Copy)]
 struct Held(usize);
 
-/// It is unpacked only as fast as it is read.
-pub fn packed_reply(content_type: &'static str, text: Packed) -> Response {
+/// It is expanded only as fast as it is read.
+pub fn compressed_reply(content_type: &'static str, text: Compressed) -> Response {
     let headers = [(CONTENT_TYPE, HeaderValue::from_static(content_type)), (CONTENT_LENGTH, text.length.into())];
-    (headers, Extension(Held(text.held_bytes())), Body::from_stream(stream::iter(text.unpack()))).into_response()
+    (headers, Extension(Held(text.held_bytes())), Body::from_stream(stream::iter(text.into_pieces()))).into_response()
 }
 
 /// Some of a reply, and the reply's share of the budget, which returns when all of it has gone.
