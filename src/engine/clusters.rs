@@ -6,17 +6,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::cluster::{Cluster, Context};
 use super::event::Event;
 use super::room::least_worth;
 use super::settings::Settings;
-use crate::model::{BlindSpot, Name, Part, Time};
+use crate::model::{BlindSpot, Name, Part};
 
 const MAX_PATHS: usize = 10_000;
 const MAX_CLUSTERS: usize = 1_000;
-const COUNT_BYTES_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Clusters {
@@ -26,9 +24,8 @@ pub struct Clusters {
     /// Clusters that have brokers to which no known path leads.
     incomplete: Vec<u64>,
     last_number: u64,
-    /// At least what they take. It is counted afresh when that may be too much, and now and then.
+    /// At least what they take. It is counted afresh when that may be too much.
     bytes: usize,
-    counted_at: Time,
 }
 
 impl Clusters {
@@ -93,10 +90,10 @@ impl Clusters {
     pub fn make_room(&mut self, context: &mut Context) {
         let room = self.settings.budget.of(Part::Engine).saturating_sub(context.incidents.bytes());
         self.bytes += self.each().map(Cluster::take_growth).sum::<usize>();
-        if self.bytes <= room && context.now.since(self.counted_at) < COUNT_BYTES_EVERY {
+        if self.bytes <= room {
             return;
         }
-        (self.bytes, self.counted_at) = (self.all.values().map(Cluster::bytes).sum(), context.now);
+        self.bytes = self.all.values().map(Cluster::bytes).sum();
         // Any closer, and they would be counted again at once.
         if self.bytes <= room - room / 32 {
             return;
