@@ -36,7 +36,7 @@ pub enum Gap {
 }
 
 /// With its holder, and the bytes that it is counted as.
-type Item = (Time, Input, u32, usize);
+type Item = (Time, Input, Holder, usize);
 
 struct Load {
     traffic: Quota,
@@ -78,8 +78,8 @@ impl Sender {
             Input::Probed(answers) => (answers.rows(), ROUTINE_FILLS),
             _ => (0, ROUTINE_FILLS),
         };
-        if [&self.load.traffic, self.load.of(&input)].iter().all(|quota| quota.allows(0, 1, fills)) {
-            self.enqueue(at, input, 0, rows * ROW_BYTES);
+        if [&self.load.traffic, self.load.of(&input)].iter().all(|quota| quota.allows(Holder::default(), 1, fills)) {
+            self.enqueue(at, input, Holder::default(), rows * ROW_BYTES);
         }
     }
 
@@ -96,7 +96,7 @@ impl Sender {
             _ if observation.is_routine() => (ROUTINE_FILLS, Gap::Routine, "routine fetch progress"),
             _ => (OTHERS_FILL, Gap::Anything, "commits, errors or resets"),
         };
-        let holder = Holder::of(source.client_ip, client_id.as_ref()).client;
+        let holder = Holder::of(source.client_ip, client_id.as_ref());
         let bytes = observation.bytes() + name_bytes(client_id);
         if self.load.traffic.allows(holder, bytes, fills) {
             *gap = Gap::None;
@@ -115,13 +115,13 @@ impl Sender {
             self.enqueue(
                 at,
                 Input::Gap { source: source.clone(), client_id: client_id.clone(), is_routine: lost == Gap::Routine },
-                0,
+                Holder::default(),
                 0,
             );
         }
     }
 
-    fn enqueue(&self, at: Time, input: Input, holder: u32, bytes: usize) {
+    fn enqueue(&self, at: Time, input: Input, holder: Holder, bytes: usize) {
         let can_wait = matches!(&input, Input::Observed { observation, .. } if observation.can_wait());
         let (quota, bytes) = (self.load.of(&input), INPUT_BYTES + bytes);
         quota.take(holder, bytes);

@@ -97,6 +97,8 @@ struct Connection {
     /// The groups that it has spoken for, and the runs that it has committed for as a tool.
     groups: Vec<Name>,
     tool_runs: Vec<(Key, RunId)>,
+    /// Their bytes count as its own, so it is kept for as long as they are.
+    has_transactions: bool,
     /// What has been lost since its last observation.
     gap: Option<Sight>,
     /// When, and whether it was the client that closed it.
@@ -163,6 +165,7 @@ impl Attributor {
         self.shares.close(id, out);
         let Some(connection) = self.connections.get_mut(&id).filter(|it| it.closed.is_none()) else { return };
         connection.closed = Some((out.now, by_client));
+        let has_transactions = connection.has_transactions;
         let (client, tool_runs) = (connection.client.clone(), std::mem::take(&mut connection.tool_runs));
         let streams = Vec::from_iter(connection.streams.iter().map(|(partition, it)| (it.key(partition), it.clone())));
         for (key, run) in tool_runs {
@@ -174,7 +177,7 @@ impl Attributor {
         }
         self.members_disconnected(&client, id, by_client, out);
         self.withdraw_offers(&client, id);
-        if streams.is_empty() && !self.transactions.is_open_on(id) {
+        if streams.is_empty() && !has_transactions {
             self.forget(id);
         }
     }
@@ -202,7 +205,8 @@ impl Attributor {
         self.clients.values_mut().filter(|client| client.starts.is_empty()).for_each(|it| it.starts.shrink_to_fit());
         let is_old =
             |connection: &Connection| connection.closed.is_some_and(|(at, _)| now.since(at) > RECONNECT_WINDOW);
-        let old = self.connections.iter().filter(|(id, it)| is_old(it) && !self.transactions.is_open_on(**id));
+        let pending = self.transactions.connections();
+        let old = self.connections.iter().filter(|(id, it)| is_old(it) && !pending.contains(id));
         let old = Vec::from_iter(old.map(|(id, _)| *id));
         old.into_iter().for_each(|id| self.forget(id));
     }
@@ -242,9 +246,21 @@ impl Attributor {
             let (client, broker) = ((source.client_ip, client_id), source.broker.clone());
             let known = self.clients.entry(client.clone()).or_insert_with(|| Client { since, ..Client::default() });
             known.connections.push(source.connection);
-            let (library, streams, groups, tool_runs, gap, closed) = Default::default();
+            let (library, streams, groups, tool_runs, has_transactions, gap, closed) = Default::default();
             let (bootstrap, holder) = (source.bootstrap.clone(), Holder::of(client.0, client.1.as_ref()));
-            Connection { client, holder, broker, bootstrap, library, streams, groups, tool_runs, gap, closed }
+            Connection {
+                client,
+                holder,
+                broker,
+                bootstrap,
+                library,
+                streams,
+                groups,
+                tool_runs,
+                has_transactions,
+                gap,
+                closed,
+            }
         });
         source.connection
     }

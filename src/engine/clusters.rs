@@ -102,7 +102,8 @@ impl Clusters {
         for (&number, cluster) in &self.all {
             all.extend(cluster.holdings(context).map(|holding| holding.map(|piece| (number, piece))));
         }
-        for (number, piece) in least_worth(all, room) {
+        let others = self.bytes.saturating_sub(all.iter().map(|holding| holding.size).sum());
+        for (number, piece) in least_worth(all, room.saturating_sub(others)) {
             if let Some(cluster) = self.all.get_mut(&number) {
                 cluster.let_go(piece, context);
             }

@@ -193,8 +193,8 @@ impl Incidents {
             None if incident.needs_closing() => List::Unclosed(incident.first_seen),
             None => List::Open,
         };
-        let is_newly_filed = self.capacity.file(id, &mut entry.slot, Some(list));
-        if let Some(oldest) = self.capacity.overdue_loss(entry.slot).filter(|_| is_newly_filed) {
+        let (is_newly_filed, slot) = (self.capacity.file(id, &mut entry.slot, Some(list)), entry.slot);
+        while let Some(oldest) = self.capacity.overdue_loss(slot).filter(|_| is_newly_filed) {
             self.note_limit("the oldest of the losses that are neither recovered nor accepted has expired");
             self.set_end(&oldest, Some(now), now);
         }
@@ -209,7 +209,7 @@ impl Incidents {
     }
 
     fn add(&mut self, incident: Incident, holder: Holder, now: Time) -> Option<Name> {
-        let mut slot = Slot::new(&incident, holder.client);
+        let mut slot = Slot::new(&incident, holder);
         if !self.capacity.admits(&incident, slot) {
             self.note_limit("some incidents are not opened, the mild ones first");
             return None;

@@ -113,11 +113,19 @@ impl Ledger {
         self.groups.iter()
     }
 
-    /// With its part in the logs that it reads.
-    pub fn bytes_of(&self, reader: &Reader, group: &Group) -> usize {
-        let log = LOG_BYTES * self.logs.len() / self.positions.max(1);
-        let each = group.accounts.iter().map(|(partition, account)| position_bytes(reader, partition, account) + log);
-        GROUP_BYTES + bytes_of(&group.members) + bytes_of(&group.topics) + each.sum::<usize>()
+    /// Of its accounts that have not been read, and of those that have. Each has its part in the logs.
+    pub fn bytes_of(&self, reader: &Reader, group: &Group) -> [usize; 2] {
+        let (log, mut bytes) = (LOG_BYTES * self.logs.len() / self.positions.max(1), [0, 0]);
+        for (partition, account) in &group.accounts {
+            bytes[usize::from(account.has_been_read())] += position_bytes(reader, partition, account) + log;
+        }
+        bytes[usize::from(bytes[1] > 0)] += GROUP_BYTES + bytes_of(&group.members) + bytes_of(&group.topics);
+        bytes
+    }
+
+    pub fn unread_topic_bytes(&self) -> usize {
+        let read = HashSet::<_>::from_iter(self.partitions.iter().filter_map(Partition::topic));
+        self.topics.bytes().saturating_sub(read.len() * Topics::BYTES_EACH)
     }
 
     pub fn forget_unread_topics(&mut self) {
@@ -171,7 +179,7 @@ impl Ledger {
             log.readers.push(key.reader.clone());
             let account = Account { active_at: now, ..Account::default() };
             self.growth += position_bytes(&key.reader, &key.partition, &account) + LOG_BYTES;
-            (self.positions, group.holder) = (self.positions + 1, who.holder.unwrap_or(group.holder));
+            (self.positions, group.holders[0]) = (self.positions + 1, who.holder.unwrap_or(group.holders[0]));
             Box::new(account)
         });
         let bytes = account.bytes();
@@ -186,6 +194,10 @@ impl Ledger {
             self.outdated.push_back(key.clone());
         }
         if account.milestones() != before.0 {
+            let is_own = |run: &Run| who.member == run.member && (run.member != 0 || who.client_id == run.client_id);
+            if account.has_been_read() && account.reader().is_none_or(is_own) {
+                group.holders[1] = who.holder.unwrap_or(group.holders[1]);
+            }
             account.changed_at = now;
             self.urgent.push(key.clone());
             if account.is_watched() {

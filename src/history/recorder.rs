@@ -190,7 +190,9 @@ impl Recorder {
         if state.tracker.is_midway() {
             is_due(&mut state.part_at, PARTS_APART).then(|| state.write_part());
         } else if is_due(&mut state.checkpointed_at, state.interval) {
-            let whole_every = WHOLE_POSITIONS_EVERY.min(state.interval.saturating_mul(WHOLE_POSITIONS_IN));
+            let whole_every = WHOLE_POSITIONS_EVERY
+                .saturating_sub(state.interval)
+                .min(state.interval.saturating_mul(WHOLE_POSITIONS_IN));
             let (idle, whole) = (
                 is_due(&mut state.repeated_idle_at, REPEAT_IDLE_EVERY),
                 is_due(&mut state.repeated_whole_at, whole_every),

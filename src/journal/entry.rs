@@ -75,13 +75,13 @@ impl Draft {
         let PackedRecord::Advances { at, instance, positions } = record else { return Self::all_of(&record.unpack()) };
         let mut positions = Vec::from_iter(positions.iter().map(PackedPosition::unpack));
         positions.retain(|it| it.cluster_id.is_some() && it.topic.is_some());
-        let reader = |it: &Position| it.group.clone().ok_or_else(|| it.client_id.clone());
         let of_topic = |same: &[Position]| {
             let key = key(&same[0].cluster_id, same[0].group.as_ref().or(same[0].client_id.as_ref())?);
             Some(Self { key, is_routine: true, json: serde_json::to_vec(&Advances::of(at, &instance, same)?).ok()? })
         };
-        let place = |it: &Position| (it.cluster_id.clone(), reader(it), it.topic.clone(), it.topic_id);
-        positions.chunk_by(|a, b| place(a) == place(b)).filter_map(of_topic).collect()
+        let is_alike =
+            |a: &Position, b: &Position| (reader_of(a), &a.topic, a.topic_id) == (reader_of(b), &b.topic, b.topic_id);
+        positions.chunk_by(is_alike).filter_map(of_topic).collect()
     }
 
     /// A checkpoint becomes one for each group, without the positions for which this sidecar does not speak.
@@ -96,10 +96,7 @@ impl Draft {
                     let own = Checkpoint { at: *at, instance: instance.clone(), reason: *reason, positions };
                     Self::of(&Record::Checkpoint(own), key, matches!(reason, Occasion::Interval | Occasion::Snapshot))
                 };
-                positions
-                    .chunk_by(|a, b| (&a.cluster_id, &a.group) == (&b.cluster_id, &b.group))
-                    .filter_map(of_group)
-                    .collect()
+                positions.chunk_by(|a, b| reader_of(a) == reader_of(b)).filter_map(of_group).collect()
             }
             Record::Incident { incident, .. } => {
                 let key = key(&incident.cluster_id, incident.group.as_ref().unwrap_or(&incident.instance));
@@ -123,6 +120,10 @@ impl Draft {
         let mut json = Vec::new();
         record.write_with_runs(&mut json).ok().map(|()| Self { key, is_routine, json })
     }
+}
+
+fn reader_of(it: &Position) -> (&Option<Name>, Result<&Name, &Option<Name>>) {
+    (&it.cluster_id, it.group.as_ref().ok_or(&it.client_id))
 }
 
 fn key(cluster_id: &Option<Name>, name: &str) -> String {
@@ -208,5 +209,5 @@ fn is_plausible(position: &Position) -> bool {
 
 fn is_in_a_log(it: &Advance) -> bool {
     let offsets = [it.position, it.records_end, it.high_watermark, it.last_stable_offset];
-    offsets.into_iter().chain(it.commit.map(|(offset, _)| offset)).all(|offset| (0..MAX_OFFSET).contains(&offset))
+    offsets.iter().all(|offset| (0..MAX_OFFSET).contains(offset)) && it.commit.is_none_or(|(offset, _)| offset >= 0)
 }

@@ -8,8 +8,8 @@ use super::Name;
 
 /// For the program itself, and for the few buffers whose size is fixed.
 const RESERVED_BYTES: usize = 32 << 20;
-/// A holder may have so many times what is still free. Alone, that is four fifths, and some is always left.
-const TIMES_WHAT_IS_FREE: usize = 4;
+/// A client, and an address, may have so many times what is still free. Alone, a client has four fifths.
+const TIMES_WHAT_IS_FREE: [usize; 2] = [4, 16];
 /// Holders are counted in so many slots. Two that meet in one have a share between them.
 const SLOTS: usize = 1_024;
 
@@ -95,56 +95,63 @@ impl Holder {
 pub struct Quota {
     size: usize,
     taken: AtomicUsize,
-    by_holder: Box<[AtomicUsize]>,
+    /// By client, and by address.
+    by_holder: [Box<[AtomicUsize]>; 2],
 }
 
 impl Quota {
     pub fn new(size: usize) -> Self {
-        Self { size, taken: AtomicUsize::new(0), by_holder: (0..SLOTS).map(|_| AtomicUsize::new(0)).collect() }
+        Self {
+            size,
+            taken: AtomicUsize::new(0),
+            by_holder: [(); 2].map(|()| (0..SLOTS).map(|_| AtomicUsize::new(0)).collect()),
+        }
     }
 
     pub fn taken(&self) -> usize {
         self.taken.load(Relaxed)
     }
 
-    pub fn held_by(&self, holder: u32) -> usize {
-        self.slot(holder).load(Relaxed)
+    /// By its client, and by its address.
+    pub fn held_by(&self, holder: Holder) -> [usize; 2] {
+        self.slots(holder).map(|held| held.load(Relaxed))
     }
 
     /// Whether `holder` may have `bytes` more, if only so many `percent` of the quota are open to it.
-    pub fn allows(&self, holder: u32, bytes: usize, percent: usize) -> bool {
+    pub fn allows(&self, holder: Holder, bytes: usize, percent: usize) -> bool {
         let free = (self.size / 100).saturating_mul(percent).saturating_sub(self.taken() + bytes);
-        self.held_by(holder) + bytes <= free.saturating_mul(TIMES_WHAT_IS_FREE)
+        let mut shares = self.slots(holder).into_iter().zip(TIMES_WHAT_IS_FREE);
+        shares.all(|(held, times)| held.load(Relaxed) + bytes <= free.saturating_mul(times))
     }
 
-    pub fn take(&self, holder: u32, bytes: usize) {
-        [&self.taken, self.slot(holder)].into_iter().for_each(|count| _ = count.fetch_add(bytes, Relaxed));
+    pub fn take(&self, holder: Holder, bytes: usize) {
+        self.slots(holder).into_iter().chain([&self.taken]).for_each(|count| _ = count.fetch_add(bytes, Relaxed));
     }
 
-    pub fn give_back(&self, holder: u32, bytes: usize) {
-        [&self.taken, self.slot(holder)].into_iter().for_each(|count| _ = count.fetch_sub(bytes, Relaxed));
+    pub fn give_back(&self, holder: Holder, bytes: usize) {
+        self.slots(holder).into_iter().chain([&self.taken]).for_each(|count| _ = count.fetch_sub(bytes, Relaxed));
     }
 
-    fn slot(&self, holder: u32) -> &AtomicUsize {
-        &self.by_holder[holder as usize % SLOTS]
+    fn slots(&self, Holder { client, address }: Holder) -> [&AtomicUsize; 2] {
+        [&self.by_holder[0][client as usize % SLOTS], &self.by_holder[1][address as usize % SLOTS]]
     }
 }
 
 /// Some of a quota, which goes back when this is dropped.
 pub struct Lease {
     quota: Arc<Quota>,
-    holder: u32,
+    holder: Holder,
     bytes: usize,
 }
 
 impl Lease {
     pub fn of(quota: &Arc<Quota>) -> Self {
-        Self { quota: quota.clone(), holder: 0, bytes: 0 }
+        Self { quota: quota.clone(), holder: Holder::default(), bytes: 0 }
     }
 
     /// Gives false, and stays as it was, if that is more than before and more than `holder` may have.
     #[must_use]
-    pub fn resize(&mut self, holder: u32, bytes: usize) -> bool {
+    pub fn resize(&mut self, holder: Holder, bytes: usize) -> bool {
         if bytes > self.bytes && !self.quota.allows(holder, bytes - self.bytes, 100) {
             return false;
         } else if (holder, bytes) != (self.holder, self.bytes) {
@@ -189,14 +196,14 @@ mod tests {
     #[test]
     fn those_who_take_all_that_they_can_leave_some_for_the_next() {
         let quota = Arc::new(Quota::new(1_000_000));
-        let greedy = |holder| {
-            let mut lease = Lease::of(&quota);
+        let greedy = |(address, client)| {
+            let (holder, mut lease) = (Holder { address, client }, Lease::of(&quota));
             assert!((0..).step_by(100).any(|bytes| !lease.resize(holder, bytes)));
             lease
         };
-        let leases = [1, 2, 3].map(greedy);
-        assert_eq!(leases.each_ref().map(|lease| lease.bytes), [800_000, 160_000, 32_000]);
-        assert!(Lease::of(&quota).resize(4, 5_000));
+        let leases = [(1, 1), (1, 2), (1, 3), (2, 4)].map(greedy);
+        assert_eq!(leases.each_ref().map(|lease| lease.bytes), [800_000, 141_100, 0, 47_100]);
+        assert!(Lease::of(&quota).resize(Holder { address: 3, client: 5 }, 5_000));
         drop(leases);
         assert_eq!(quota.taken(), 0);
     }

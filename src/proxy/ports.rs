@@ -109,7 +109,7 @@ impl Shared {
             return self.turn_away(&client, peer, cause);
         };
         let mut lease = Lease::of(&self.sockets);
-        if !lease.resize(Holder::of(peer.ip().to_canonical(), None).address, self.connection_bytes) {
+        if !lease.resize(Holder::of(peer.ip().to_canonical(), None), self.connection_bytes) {
             return self.turn_away(&client, peer, "an address has all that the memory budget has room for".to_owned());
         }
         let shared = self.clone();

@@ -17,6 +17,8 @@ use crate::queue::Gap;
 
 /// So much comes with the connection, so that a small reader is read however full the budget is.
 const ALLOWED_BYTES: usize = 4 << 10;
+/// A client that loses its rewriter learns addresses that it may not reach. This is over 1,000 requests in flight.
+const REWRITER_BYTES: usize = 64 << 10;
 
 pub struct Taps<'a> {
     shared: &'a Shared,
@@ -94,7 +96,7 @@ impl<'a> Taps<'a> {
         let spot = || BlindSpot::over_budget("a connection whose messages take too much is only forwarded");
         if !self.renew_lease() {
             self.observe(|_, _| Some(spot()));
-            if !self.renew_lease() {
+            if !self.renew_lease() && self.rewriter.as_ref().is_some_and(|it| it.bytes() > REWRITER_BYTES) {
                 self.rewrite(|rewriter| rewriter.give_up(spot()));
             }
         }
@@ -104,7 +106,8 @@ impl<'a> Taps<'a> {
         let held = self.conversation.iter().map(Conversation::bytes).chain(self.rewriter.iter().map(Rewriter::bytes));
         // In steps, so that it seldom changes.
         let bytes = held.sum::<usize>().saturating_sub(ALLOWED_BYTES).next_multiple_of(1 << 10);
-        let holder = if bytes == 0 { 0 } else { Holder::of(self.source.client_ip, self.client_id.as_ref()).client };
+        let holder =
+            if bytes == 0 { Holder::default() } else { Holder::of(self.source.client_ip, self.client_id.as_ref()) };
         self.lease.resize(holder, bytes)
     }
 

@@ -16,7 +16,10 @@ impl Attributor {
         }
         let is_accepted = commit.attempts.iter().any(|row| row.data.is_accepted());
         match (&commit.transaction, &commit.member) {
-            (Some(transaction), _) => self.transactions.add(id, transaction, &commit, out),
+            (Some(transaction), _) => {
+                self.connections.entry(id).and_modify(|connection| connection.has_transactions = true);
+                self.transactions.add(id, transaction, &commit, out);
+            }
             (None, Some(member)) if is_accepted => {
                 // It may be older than what a heartbeat has shown, and is better than none.
                 let (group, member) = (commit.group.clone(), member.clone());

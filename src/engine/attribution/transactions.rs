@@ -1,6 +1,6 @@
 //! Offsets that wait for their transaction to end. They count only if it commits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::Out;
@@ -70,9 +70,8 @@ impl Transactions {
         self.open.retain(|_, open| now.since(open.begun_at) <= MAX_TRANSACTION_TIME);
     }
 
-    /// Its bytes count as that connection's, which must be kept for as long.
-    pub fn is_open_on(&self, connection: u64) -> bool {
-        self.open.values().any(|open| open.connection == connection)
+    pub fn connections(&self) -> HashSet<u64> {
+        self.open.values().map(|open| open.connection).collect()
     }
 
     /// An abort may have gone unseen, and the next commit must not bring its offsets with it.

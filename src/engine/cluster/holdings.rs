@@ -3,7 +3,7 @@
 use super::{Cluster, Context};
 use crate::engine::attribution::ClientKey;
 use crate::engine::event::Event;
-use crate::engine::ledger::{Account, Group, Key, Partition, Reader, Stage, Status};
+use crate::engine::ledger::{Account, Group, Key, Partition, Reader, Run};
 use crate::engine::room::{Holding, Standing, Worth, least_worth, magnitude};
 use crate::model::{Holder, Name};
 
@@ -12,7 +12,11 @@ pub const MAX_READERS_A_PARTITION: usize = 1_000;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Piece {
-    Reader(Reader),
+    /// Its accounts that have been read, or the others, to which anybody may have added.
+    Accounts {
+        reader: Reader,
+        are_read: bool,
+    },
     Client(ClientKey),
     Coordinator(Name),
     UnreadTopics,
@@ -20,7 +24,7 @@ pub enum Piece {
 
 impl Cluster {
     pub fn bytes(&self) -> usize {
-        let groups = self.ledger.groups().map(|(reader, group)| self.ledger.bytes_of(reader, group));
+        let groups = self.ledger.groups().flat_map(|(reader, group)| self.ledger.bytes_of(reader, group));
         let others = self.attributor.holdings().map(|it| it.size).chain(self.health.holdings().map(|it| it.size));
         groups.chain(others).sum::<usize>() + self.ledger.topics.bytes()
     }
@@ -30,26 +34,37 @@ impl Cluster {
         std::mem::take(&mut self.ledger.growth) + std::mem::take(&mut self.growth)
     }
 
+    /// All but the topics that are read, which go with their readers.
     pub fn holdings(&self, context: &Context) -> impl Iterator<Item = Holding<Piece>> {
-        let groups = self.ledger.groups().map(|(reader, group)| {
+        let part = move |reader: &Reader, group: &Group, are_read: bool| {
             let key = |partition: &Partition| Key { reader: reader.clone(), partition: partition.clone() };
-            let each = group.accounts.iter().map(|(partition, it)| self.worth(&key(partition), group, it, context));
-            let (worth, size) = (each.max().unwrap_or_default(), self.ledger.bytes_of(reader, group));
-            Holding { worth, holder: group.holder, size, what: Piece::Reader(reader.clone()) }
-        });
+            let own = group.accounts.iter().filter(|(_, account)| account.has_been_read() == are_read);
+            let worth = own.map(|(partition, account)| self.worth(&key(partition), group, account, context)).max()?;
+            let size = self.ledger.bytes_of(reader, group)[usize::from(are_read)];
+            let (holder, what) = (group.holder(are_read), Piece::Accounts { reader: reader.clone(), are_read });
+            Some(Holding { worth, holder, size, what })
+        };
+        let groups =
+            self.ledger.groups().flat_map(move |(reader, group)| [false, true].map(|it| part(reader, group, it)));
         // A reader that is just starting needs its topic's name, so they go last of all that is unread.
         let worth = Worth { lasted: u32::MAX, ..Worth::default() };
-        let topics =
-            Holding { worth, holder: Holder::default(), size: self.ledger.topics.bytes(), what: Piece::UnreadTopics };
+        let topics = Holding {
+            worth,
+            holder: Holder::default(),
+            size: self.ledger.unread_topic_bytes(),
+            what: Piece::UnreadTopics,
+        };
         let clients = self.attributor.holdings().map(|it| it.map(|key| Piece::Client(key.clone())));
         let coordinators = self.health.holdings().map(|it| it.map(|name| Piece::Coordinator(name.clone())));
-        groups.chain(clients).chain(coordinators).chain([topics])
+        groups.flatten().chain(clients).chain(coordinators).chain([topics])
     }
 
     pub fn let_go(&mut self, piece: Piece, context: &mut Context) {
         match piece {
-            Piece::Reader(reader) => {
-                self.ledger.keys_of(&reader).iter().for_each(|key| self.drop_account(key, context))
+            Piece::Accounts { reader, are_read } => {
+                let mut keys = self.ledger.keys_of(&reader);
+                keys.retain(|key| self.ledger.account(key).is_some_and(|it| it.has_been_read() == are_read));
+                keys.iter().for_each(|key| self.drop_account(key, context));
             }
             Piece::Client(client) => self.attribute(context, |attributor, out| attributor.let_go(&client, out)),
             Piece::Coordinator(group) => self.health.forget(&group, &mut context.step()),
@@ -63,7 +78,12 @@ impl Cluster {
         }
         let holding = |key: Key| {
             let (group, account) = self.ledger.group(&key.reader).zip(self.ledger.account(&key))?;
-            Some(Holding { worth: self.worth(&key, group, account, context), holder: group.holder, size: 1, what: key })
+            Some(Holding {
+                worth: self.worth(&key, group, account, context),
+                holder: group.holder(account.has_been_read()),
+                size: 1,
+                what: key,
+            })
         };
         let all = self.ledger.keys_on(partition).into_iter().filter_map(holding).collect();
         least_worth(all, MAX_READERS_A_PARTITION).iter().for_each(|key| self.drop_account(key, context));
@@ -73,14 +93,12 @@ impl Cluster {
     }
 
     fn worth(&self, key: &Key, group: &Group, account: &Account, context: &Context) -> Worth {
-        // Anybody can name a partition, but only a real reader is served, or assigned it.
-        let runs = account.runs.iter().filter(|run| run.is_reader() && (run.stage == Stage::Served || run.member != 0));
-        let is_read = runs.map(|run| run.is_live()).chain(account.shares.iter().map(|it| it.sessions > 0)).max();
-        let standing = match is_read {
+        let is_live = account.reader().is_some_and(Run::is_live) || account.shares.iter().any(|it| it.sessions > 0);
+        let standing = match account.has_been_read() {
             _ if context.incidents.is_following_loss(&self.position_key(key)) => Standing::HasLoss,
-            Some(true) => Standing::IsRead,
-            None if account.settled.with_status(Status::Consumed).next().is_none() => Standing::Unread,
-            _ => Standing::WasRead,
+            true if is_live => Standing::IsRead,
+            true => Standing::WasRead,
+            false => Standing::Unread,
         };
         Worth { standing, lasted: magnitude(account.active_at.since(group.since)), active_at: account.active_at }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use jiff::Timestamp;
 
 use crate::engine::incident::{Incident, Kind, Severity};
-use crate::model::{Budget, Name, Part, Quota};
+use crate::model::{Budget, Holder, Name, Part, Quota};
 
 /// Each in percent of the engine's part. Losses that wait to be closed are counted apart, so that they keep out nothing.
 const OPEN: usize = 30;
@@ -30,7 +30,7 @@ pub enum List {
 #[derive(Clone, Copy)]
 pub struct Slot {
     list: Option<List>,
-    holder: u32,
+    holder: Holder,
     bytes: usize,
 }
 
@@ -39,14 +39,14 @@ pub struct Capacity {
     open: Quota,
     unclosed: Quota,
     /// With their holders.
-    unclosed_by_age: BTreeSet<(Timestamp, Name, u32)>,
+    unclosed_by_age: BTreeSet<(Timestamp, Name, Holder)>,
     /// The rest and the notes, oldest first, each with its bytes.
     resolved: [(VecDeque<Name>, usize); 2],
 }
 
 impl Slot {
     /// The engine has one copy, and the outputs share another.
-    pub fn new(incident: &Incident, holder: u32) -> Self {
+    pub fn new(incident: &Incident, holder: Holder) -> Self {
         Self { list: None, holder, bytes: 2 * incident.bytes() }
     }
 }
@@ -134,10 +134,15 @@ impl Capacity {
         ids.len() >= MAX_RESOLVED || *bytes > RESOLVED * self.percent / 4 * 3
     }
 
-    /// If `holder` has no room for `bytes` more: its own oldest if it holds much, and otherwise the oldest of all.
-    fn next_to_expire(&self, holder: u32, bytes: usize) -> Option<(Timestamp, &Name)> {
-        let is_greedy = self.unclosed.held_by(holder) > UNCLOSED * self.percent / 8;
+    /// If `holder` has no room for `bytes` more: the oldest of its client or else of its address, if that holds much,
+    /// and otherwise the oldest of all.
+    fn next_to_expire(&self, holder: Holder, bytes: usize) -> Option<(Timestamp, &Name)> {
+        let [has_greedy_client, has_greedy_address] =
+            self.unclosed.held_by(holder).map(|held| held > UNCLOSED * self.percent / 8);
         let mut all = self.unclosed_by_age.iter().take_while(|_| !self.unclosed.allows(holder, bytes, 100));
-        all.find(|(.., own)| !is_greedy || *own == holder).map(|(since, id, _)| (*since, id))
+        let is_it = |own: &Holder| {
+            (!has_greedy_client || *own == holder) && (!has_greedy_address || own.address == holder.address)
+        };
+        all.find(|(.., own)| is_it(own)).map(|(since, id, _)| (*since, id))
     }
 }

@@ -147,7 +147,7 @@ impl Incidents {
                 .map(|(at, what)| Evidence { at: at.shifted(self.clock_jump).wall(), what });
             incident.evidence.extend(signs);
         }
-        self.add(incident, around.scope.group.holder, now)
+        self.add(incident, around.scope.group.holder(around.scope.account.has_been_read()), now)
     }
 
     /// Gives the time at which to call it again.

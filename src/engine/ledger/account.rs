@@ -230,6 +230,13 @@ impl Account {
         of_runs.chain(self.reports.iter().map(|report| (report.at, report.offset()))).max_by_key(|(at, _)| *at)
     }
 
+    /// Anybody can name a partition, but only a real reader is served, or assigned it.
+    pub fn has_been_read(&self) -> bool {
+        self.runs.iter().any(|run| run.is_reader() && (run.stage == Stage::Served || run.member != 0))
+            || self.shares.is_some()
+            || self.settled.with_status(Status::Consumed).next().is_some()
+    }
+
     /// A group that only a lag tool has asked about is neither probed nor judged.
     pub fn is_watched(&self) -> bool {
         !self.runs.is_empty()

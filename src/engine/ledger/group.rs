@@ -28,9 +28,10 @@ pub struct Group {
     /// When it was last seen with members, or with a commit that moved.
     pub active_at: Time,
     pub has_commits: bool,
-    /// When it was first heard of, and the client that last added to it.
+    /// When it was first heard of.
     pub since: Time,
-    pub holder: Holder,
+    /// The client that last added an account, and the one that last read.
+    pub(super) holders: [Holder; 2],
     /// What the rules say of it, once they have been searched.
     pub rule: OnceCell<Box<Rule>>,
 }
@@ -50,6 +51,11 @@ pub struct Member {
 }
 
 impl Group {
+    /// Whose share its accounts count against: those that have been read, or the others.
+    pub fn holder(&self, are_read: bool) -> Holder {
+        self.holders[usize::from(are_read)]
+    }
+
     pub fn member(&self, id: MemberId) -> Option<&Member> {
         self.members.iter().rfind(|(own, _)| *own == id).map(|(_, member)| member)
     }

@@ -5,9 +5,6 @@ use std::collections::HashMap;
 use super::run::TopicTag;
 use crate::model::{Name, Time, Topic, TopicId, TopicRef};
 
-/// For one id, with a name of the greatest length.
-const TOPIC_BYTES: usize = 400;
-
 #[derive(Default)]
 pub struct Topics {
     /// Ids of deleted topics stay, since their readers go on using them for a while.
@@ -44,6 +41,9 @@ pub fn tag_of(id: TopicId) -> TopicTag {
 }
 
 impl Topics {
+    /// For one id, with a name of the greatest length.
+    pub const BYTES_EACH: usize = 400;
+
     pub fn learn(&mut self, &Topic { ref name, id, partitions }: &Topic, at: Time) -> Learned {
         let is_known = self.names.insert(id, name.clone()).is_some();
         let new = Current { id: Some(id), partitions, since: at };
@@ -67,7 +67,7 @@ impl Topics {
     }
 
     pub fn bytes(&self) -> usize {
-        self.names.len() * TOPIC_BYTES
+        self.names.len() * Self::BYTES_EACH
     }
 
     pub fn retain(&mut self, is_used: impl Fn(&Name) -> bool) {

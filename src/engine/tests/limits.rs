@@ -72,7 +72,7 @@ fn within(mib: usize, log: std::ops::Range<i64>) -> World {
 }
 
 /// The `number`th observation of each way to fill the engine. Each takes some 50 kB of it.
-const FLOODS: [fn(&World, &App, usize) -> Observation; 7] = [
+const FLOODS: [fn(&World, &App, usize) -> Observation; 8] = [
     |world, app, number| Observation::Commit(commit_many(world, app, format!("g{number}").into(), 40, ErrorCode(0))),
     |world, app, number| {
         Observation::Commit(commit_many(world, app, format!("{number:01000}").into(), 20, ErrorCode(0)))
@@ -97,6 +97,12 @@ const FLOODS: [fn(&World, &App, usize) -> Observation; 7] = [
         let topic =
             |id: usize| Topic { name: id.to_string().into(), id: TopicId((id as u128).to_be_bytes()), partitions: 1 };
         Observation::Metadata { cluster_id: None, topics: (120 * number..120 * (number + 1)).map(topic).collect() }
+    },
+    // In the name of the very group whose loss must be found.
+    |world, app, number| {
+        let mut commit = commit_many(world, app, "billing".into(), 40, ErrorCode(3));
+        commit.attempts.iter_mut().for_each(|row| row.partition += 40 * number as i32);
+        Observation::Commit(commit)
     },
 ];
 
@@ -139,11 +145,9 @@ fn a_reader_that_was_let_go_of_goes_on_without_a_false_alarm() {
     world.commit(&app, 100);
     for _ in 0..3 {
         // It holds far more than its share itself.
-        world.observe(
-            &app.coordinator,
-            Observation::Commit(commit_many(&world, &app, "billing".into(), 9_000, ErrorCode(0))),
-        );
-        world.observe(&app.coordinator, FLOODS[5](&world, &app, 0));
+        let assigned = Some(Vec::from_iter((0..9_000).map(|partition| Row { partition, ..app.row(()) })));
+        let member = Membership { group: app.group.clone(), member: app.member(), assigned, ..Membership::default() };
+        world.observe(&app.coordinator, Observation::Membership(member));
     }
     (1..300).for_each(|number| world.observe(&app.coordinator, FLOODS[5](&world, &app, number)));
     world.wait(1);
