@@ -83,6 +83,7 @@ fn measure(pods: u32, mut fleet: Fleet) -> bool {
         fleet.journal.arguments()
     );
     let mut hub = catch_up(&arguments);
+    assert_eq!(hub.metric("journal_records_total", &[("outcome", "malformed")]), None);
     let (catching_up, catch_up_cpu) = (started.elapsed().as_secs_f64(), hub.process.cpu_seconds());
 
     let started = Instant::now();
@@ -237,7 +238,7 @@ fn advances(pod: u32, round: u32) -> Value {
     let rows = Vec::from_iter((0..PARTITIONS_A_POD).map(row));
     let columns = Vec::from_iter((0..14).map(|column| Vec::from_iter(rows.iter().map(|row| row[column]))));
     json!({
-        "format": 1, "type": "advance", "cluster_id": CLUSTER_ID, "group": format!("billing-consumers-{group}"),
+        "format": 1, "type": "advance", "waited_ms": 0, "cluster_id": CLUSTER_ID, "group": format!("billing-consumers-{group}"),
         "client_id": null, "topic": format!("payments.orders.v1.{group}"),
         "topic_id": URL_SAFE_NO_PAD.encode(u128::from(group + 1).to_be_bytes()), "columns": columns,
     })

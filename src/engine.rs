@@ -123,6 +123,10 @@ impl Engine {
         Self { clusters: Clusters::new(settings.clone()), incidents: Incidents::new(settings) }
     }
 
+    pub fn has_unreported(&mut self) -> bool {
+        self.clusters.each().any(|cluster| cluster.has_unreported())
+    }
+
     pub fn step(&mut self, now: Time, input: Input) -> Vec<Event> {
         let mut events = Vec::new();
         let context = &mut Context { now, incidents: &mut self.incidents, events: &mut events };

@@ -39,6 +39,8 @@ const LONG_STEP: SignedDuration = SignedDuration::from_secs(30);
 const LONG_WAIT: Duration = Duration::from_secs(2);
 /// A sidecar writes a record at most this long after what it tells of.
 const WRITTEN_WITHIN: Duration = Duration::from_secs(1);
+/// The events hold them unpacked. The driver ticks by the rows that it has read, and so stays well below this.
+const POSITIONS_A_TICK: usize = 10_000;
 /// A remembered position counts as older than the journal only by more than clocks differ.
 pub const CLOCK_MARGIN: SignedDuration = SignedDuration::from_mins(10);
 
@@ -63,12 +65,10 @@ pub struct Hub {
 impl Hub {
     pub fn new(settings: &Settings) -> Self {
         let [now, ticked_at, stirred_at] = [Timestamp::UNIX_EPOCH; 3];
-        // The driver ticks by the rows that it has read, and then relies on having all positions.
-        let positions_a_tick = usize::MAX;
         let engine = Engine::new(engine::Settings {
             is_hub: true,
             is_one_of_a_fleet: false,
-            positions_a_tick,
+            positions_a_tick: POSITIONS_A_TICK,
             ..settings.engine.clone()
         });
         Self {
@@ -158,6 +158,11 @@ impl Hub {
             self.step(Input::Presence(changed));
         }
         self.step(Input::Tick);
+    }
+
+    /// Whether more positions have changed than the ticks so far have reported.
+    pub fn has_unreported(&mut self) -> bool {
+        self.engine.has_unreported()
     }
 
     pub fn step(&mut self, input: Input) {

@@ -92,7 +92,7 @@ impl Hop {
     fn measure(rig: &Rig, topic: &str, clients: i32) -> Self {
         let folder = StateDir::new();
         let more = format!(
-            "--state-dir {folder} --set memory_budget=512MiB --set history.max_size=1GiB --set stdout.format=off"
+            "--state-dir {folder} --set memory_budget=1GiB --set history.max_size=1GiB --set stdout.format=off"
         );
         let mut proxy = gateway(&rig.kafka, &more);
         let (group, per_group) = (unique("group"), HOP_PARTITIONS / PARTITIONS_A_CLIENT);

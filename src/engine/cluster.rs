@@ -66,6 +66,10 @@ impl Cluster {
         self.ledger.len() == 0 && self.attributor.is_empty() && self.health.is_empty()
     }
 
+    pub fn has_unreported(&self) -> bool {
+        self.ledger.has_outdated()
+    }
+
     /// One that advised commands can name.
     pub fn broker(&self) -> Option<Name> {
         self.ledger.broker.clone()

@@ -291,6 +291,10 @@ impl Ledger {
         }
     }
 
+    pub fn has_outdated(&self) -> bool {
+        !self.outdated.is_empty()
+    }
+
     pub fn take_urgent(&mut self) -> Vec<Key> {
         let mut seen = HashSet::new();
         self.urgent.drain(..).filter(|key| seen.insert(key.clone())).collect()

@@ -89,6 +89,7 @@ pub fn drive(
                 .report(BlindSpot::new(Reason::Panic, "the hub failed on some input and skipped it; this is a bug"));
         }
         if is_last {
+            driver.report_all();
             driver.hub.step(Input::Exit);
             return driver.publish();
         } else if is_due {
@@ -214,8 +215,7 @@ impl Driver<'_> {
         let is_first = !self.is_started.is_cancelled();
         if is_first {
             self.hub.advance_to(Clock::wall());
-            self.hub.tick();
-            self.publish();
+            self.report_all();
             self.recall(Timestamp::MAX);
         }
         if self.past_since.take().is_some() {
@@ -234,8 +234,17 @@ impl Driver<'_> {
                 positions: older.by_ref().take(MAX_ROWS_A_TICK).collect(),
                 incidents: Vec::new(),
             });
+            self.report_all();
+        }
+    }
+
+    fn report_all(&mut self) {
+        loop {
             self.hub.tick();
             self.publish();
+            if !self.hub.has_unreported() {
+                return;
+            }
         }
     }
 
