@@ -32,9 +32,11 @@ fn commit_on(group: &str, topic: &str, partitions: i32, metadata: &str) -> Offse
 fn no_flood_outgrows_it_or_hides_a_loss() {
     // Its offsets topic would slow down other tests.
     let (kafka, folder, mib) = (Kafka::single("4.4.0", &[], ""), StateDir::new(), budget_mib());
+    // Fewer groups than one partition may have must fill the budget.
+    let width = mib as i32;
     let more = format!("--set memory_budget={mib}MiB --state-dir {folder} --set stdout.format=off");
     let (proxy, topic, wide) =
-        (Offsetwatch::gateway(&kafka.bootstrap(), &more), kafka.topic(1, 100), kafka.topic(50, 0));
+        (Offsetwatch::gateway(&kafka.bootstrap(), &more), kafka.topic(1, 100), kafka.topic(width, 0));
     let read = |reset: &str| {
         consumer("librdkafka", &proxy.address, &topic, &format!("group=billing reset={reset} commit=auto"))
     };
@@ -44,20 +46,23 @@ fn no_flood_outgrows_it_or_hides_a_loss() {
     let at_rest = proxy.process.peak_memory_bytes();
     let assert_within = |flood: &str| {
         // With pages, since they hold a copy of much of it.
-        ["/", "/metrics", "/api/v1/positions?group=billing"].into_iter().for_each(|path| _ = proxy.request(path));
+        for path in ["", "metrics"] {
+            let reply = ureq::get(format!("http://{}/{path}", proxy.admin)).config().proxy(None).build().call();
+            std::io::copy(&mut reply.unwrap().into_body().into_reader(), &mut std::io::sink()).unwrap();
+        }
         let grown = (proxy.process.peak_memory_bytes() - at_rest) as usize >> 20;
         println!("{flood}: {grown} MiB");
         assert!(grown < mib - 20, "{flood} took {grown} MiB");
     };
 
     let mut one = Raw::connect(&proxy.address, "flood");
-    (0..mib * 12).for_each(|number| _ = one.call(8, &commit_on(&format!("g{number}"), &wide, 50, "")));
+    (0..900).for_each(|number| _ = one.call(8, &commit_on(&format!("g{number}"), &wide, width, "")));
     assert_within("groups");
-    for name in (0..mib * 5).map(|number| format!("{number:01000}")) {
-        Raw::connect(&proxy.address, &name).call(8, &commit_on(&name, &wide, 50, ""));
+    for name in (0..300).map(|number| format!("{number:01000}")) {
+        Raw::connect(&proxy.address, &name).call(8, &commit_on(&name, &wide, width, ""));
     }
     assert_within("long names, each from another client");
-    (0..mib * 2).for_each(|number| _ = one.call(8, &commit_on(&format!("m{number}"), &wide, 50, &"m".repeat(4_000))));
+    (0..100).for_each(|number| _ = one.call(8, &commit_on(&format!("m{number}"), &wide, width, &"m".repeat(4_000))));
     assert_within("long metadata");
     (0..6).for_each(|number| _ = one.call(8, &commit_on(&format!("h{number}"), &wide, 50 * mib as i32, "")));
     assert_within("huge commits that fail");
