@@ -19,6 +19,8 @@ use crate::output::Outputs;
 const TICK_EVERY: Duration = Duration::from_millis(200);
 /// The engine holds the positions that it reports at a tick all at once.
 const MAX_ROWS_A_TICK: usize = 3_000;
+/// Listing thousands of pods at every tick would take most of the hub's time.
+const PAUSE_A_POD: Duration = Duration::from_micros(100);
 /// An empty list must not pass for health for longer than this.
 const SLOW_START: Duration = Duration::from_secs(10);
 /// Of the journal's past, `export --at` gets a commit from every such period.
@@ -43,6 +45,7 @@ struct Driver<'a> {
     past_since: Option<Instant>,
     interval_at: Timestamp,
     rows: usize,
+    list_pods_at: Instant,
     /// The sidecars' blindness is the hub's too, since whoever gets its incidents relies on them.
     lapses: HashMap<Reason, Lapse>,
 }
@@ -69,6 +72,7 @@ pub fn drive(
         past_since: None,
         interval_at,
         rows: 0,
+        list_pods_at: Instant::now(),
         lapses: HashMap::new(),
     };
     outputs.history.take_recoveries().into_iter().for_each(|input| driver.hub.step(input));
@@ -141,7 +145,11 @@ impl Driver<'_> {
 
     fn account(&mut self) {
         let coverage = &self.outputs.coverage;
-        coverage.fleet.set_instances(self.hub.roster.instances());
+        if Instant::now() >= self.list_pods_at {
+            let pods = self.hub.roster.instances();
+            self.list_pods_at = Instant::now() + PAUSE_A_POD * pods.len() as u32;
+            coverage.fleet.set_instances(pods);
+        }
         let Some(since) = self.past_since else {
             let blindness = self.hub.roster.blindness();
             self.lapses.extract_if(|reason, _| !blindness.contains_key(reason)).for_each(|(_, lapse)| lapse.mend());
