@@ -52,7 +52,5 @@ fn path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D
 }
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ByteSize, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let size = text.trim().parse().ok().filter(|size| *size >= MIN_SIZE);
-    size.ok_or_else(|| de::Error::custom(format!("`{text}` is not a size of 64KiB or more, such as 256MiB or 2GB")))
+    super::memory::size_from(deserializer, MIN_SIZE, "64KiB or more, such as 256MiB or 2GB")
 }

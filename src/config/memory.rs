@@ -17,9 +17,18 @@ impl Config {
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ByteSize>, D::Error> {
+    size_from(deserializer, MIN_BUDGET, "32MiB or more, such as 512MiB").map(Some)
+}
+
+/// `wanted` ends the message for a size that is malformed or below `least`.
+pub(super) fn size_from<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    least: ByteSize,
+    wanted: &str,
+) -> Result<ByteSize, D::Error> {
     let text = String::deserialize(deserializer)?;
-    let size = text.trim().parse().ok().filter(|size| *size >= MIN_BUDGET);
-    size.map(Some).ok_or_else(|| de::Error::custom(format!("`{text}` is not a size of 32MiB or more, such as 512MiB")))
+    let size = text.trim().parse().ok().filter(|size| *size >= least);
+    size.ok_or_else(|| de::Error::custom(format!("`{text}` is not a size of {wanted}")))
 }
 
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::observation::{Fetched, Wanted};
 use crate::model::{BlindSpot, Reason, Row, Time, name_bytes};
-use crate::wire::fetch::{Answer, Bounds, Reply, Request};
+use crate::wire::fetch::{Answer, Bounds, Reply, Request, known};
 
 const MAX_PARTITIONS: usize = 100_000;
 /// How often the partitions that a session leaves out are reported as unchanged.
@@ -128,8 +128,7 @@ impl Mirror {
         let (session, reply) = (Some(self.session), self.reply);
         let mut add = |key: &Row, slot: &mut Slot| {
             if slot.has_bounds && slot.session == session && slot.last_reply != reply {
-                let [log_start, high_watermark, last_stable] =
-                    slot.bounds.map(|offset| (offset >= 0).then_some(offset));
+                let [log_start, high_watermark, last_stable] = slot.bounds.map(known);
                 let answer = Answer { bounds: Bounds { log_start, high_watermark, last_stable }, ..Answer::default() };
                 let (offset, has_rack) = (Some(slot.offset), request.has_rack);
                 fetched.push(key.with(Fetched { offset, continues: slot.settled, has_rack, answer }));

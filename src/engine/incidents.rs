@@ -194,7 +194,7 @@ impl Incidents {
             None => List::Open,
         };
         let (is_newly_filed, slot) = (self.capacity.file(id, &mut entry.slot, Some(list)), entry.slot);
-        while let Some(oldest) = self.capacity.overdue_loss(slot).filter(|_| is_newly_filed) {
+        while is_newly_filed && let Some(oldest) = self.capacity.overdue_loss(slot) {
             self.note_limit("the oldest of the losses that are neither recovered nor accepted has expired");
             self.set_end(&oldest, Some(now), now);
         }

@@ -8,7 +8,7 @@ use crate::engine::room::{Holding, Standing, Worth, least_worth, magnitude};
 use crate::model::{Holder, Name};
 
 /// Not for memory's sake: whenever a log changes, each of its readers is looked at.
-pub const MAX_READERS_A_PARTITION: usize = 1_000;
+const MAX_READERS_A_PARTITION: usize = 1_000;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Piece {

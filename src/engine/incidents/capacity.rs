@@ -116,9 +116,8 @@ impl Capacity {
 
     /// The loss that must expire now that this one is waiting too.
     pub fn overdue_loss(&self, slot: Slot) -> Option<Name> {
-        self.next_to_expire(slot.holder, 0)
-            .filter(|_| matches!(slot.list, Some(List::Unclosed(_))))
-            .map(|(_, id)| id.clone())
+        let Some(List::Unclosed(_)) = slot.list else { return None };
+        self.next_to_expire(slot.holder, 0).map(|(_, id)| id.clone())
     }
 
     /// The resolved incident that there is no more room for.
@@ -137,12 +136,14 @@ impl Capacity {
     /// If `holder` has no room for `bytes` more: the oldest of its client or else of its address, if that holds much,
     /// and otherwise the oldest of all.
     fn next_to_expire(&self, holder: Holder, bytes: usize) -> Option<(Timestamp, &Name)> {
+        if self.unclosed.allows(holder, bytes, 100) {
+            return None;
+        }
         let [has_greedy_client, has_greedy_address] =
             self.unclosed.held_by(holder).map(|held| held > UNCLOSED * self.percent / 8);
-        let mut all = self.unclosed_by_age.iter().take_while(|_| !self.unclosed.allows(holder, bytes, 100));
         let is_it = |own: &Holder| {
             (!has_greedy_client || *own == holder) && (!has_greedy_address || own.address == holder.address)
         };
-        all.find(|(.., own)| is_it(own)).map(|(since, id, _)| (*since, id))
+        self.unclosed_by_age.iter().find(|(.., own)| is_it(own)).map(|(since, id, _)| (*since, id))
     }
 }

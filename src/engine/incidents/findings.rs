@@ -58,15 +58,18 @@ impl Incidents {
     }
 
     pub fn is_following_open(&self, key: &PositionKey) -> bool {
-        let is_open = |id: &Name| self.entries.get(id).is_some_and(|entry| entry.incident.state == State::Open);
-        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_open))
+        self.is_following(key, |_| true)
     }
 
-    /// Or a finding that may yet prove to be one.
     pub fn is_following_loss(&self, key: &PositionKey) -> bool {
-        let is_loss = |it: &Incident| it.state == State::Open && it.severity > Severity::Info && it.is_loss();
-        let is_loss = |id: &Name| self.entries.get(id).is_some_and(|entry| is_loss(&entry.incident));
-        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(is_loss))
+        self.is_following(key, |it| it.severity > Severity::Info && it.is_loss())
+    }
+
+    /// An open incident that matches, or a finding that may yet prove to be one.
+    fn is_following(&self, key: &PositionKey, is_match: impl Fn(&Incident) -> bool) -> bool {
+        let incident = |id: &Name| self.entries.get(id).map(|entry| &entry.incident);
+        let counts = |id: &Name| incident(id).is_some_and(|it| it.state == State::Open && is_match(it));
+        self.followers.get(key).is_some_and(|it| !it.doubted.is_empty() || it.ids.iter().any(counts))
     }
 
     pub fn is_doubting(&self, key: &PositionKey) -> bool {

@@ -70,7 +70,7 @@ impl Incidents {
                 .is_none_or(|it| it.followed.is_some() || it.incident.group.is_some())
         {
             let mention = Mention { due: now + OWN_FINDING_WITHIN, boot, report };
-            return self.mentions.extend((has_room).then_some(mention));
+            return self.mentions.extend(has_room.then_some(mention));
         }
         // A sidecar that publishes no runs can only say of a lost offset that its reader had none.
         if report.kind == Kind::StartedWithoutOffset && has_room {
