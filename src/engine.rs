@@ -51,6 +51,9 @@ pub use settings::Settings;
 use crate::conversation::Observation;
 use crate::model::{Name, Time};
 
+/// The events hold them unpacked. The rest wait for later ticks.
+pub const POSITIONS_A_TICK: usize = 4_000;
+
 #[derive(Debug)]
 pub enum Input {
     Observed {
@@ -99,8 +102,10 @@ pub enum Input {
     Muted(bool),
     /// The wall clock has been set by so much in all.
     ClockSet(SignedDuration),
-    /// Looks at what only time can show, and reports changed positions, up to `positions_a_tick`.
+    /// Looks at what only time can show, and reports changed positions, up to [`POSITIONS_A_TICK`].
     Tick,
+    /// The same with another limit, which may be 0.
+    TickReporting(usize),
     /// Reports all that is left, without waiting for what might have cleared it.
     Exit,
 }
@@ -209,15 +214,15 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
             }
         }
         Input::Presence(sidecars) => {
-            let boots =
-                |all: bool| Vec::from_iter(sidecars.iter().filter(|it| all || !it.is_present()).map(|it| it.boot));
-            clusters.each().for_each(|cluster| cluster.note_presence(&boots(true)));
-            context.incidents.note_absence(&boots(false), now);
+            let absent = Vec::from_iter(sidecars.iter().filter(|it| !it.is_present()).map(|it| it.boot));
+            clusters.each().for_each(|cluster| cluster.note_presence(&sidecars));
+            context.incidents.note_absence(&absent, now);
         }
         Input::Muted(is_muted) => context.incidents.is_muted = is_muted,
         Input::ClockSet(jump) => context.incidents.clock_jump = jump,
-        Input::Tick => {
-            clusters.each().for_each(|cluster| cluster.tick(context));
+        Input::Tick => take(clusters, Input::TickReporting(POSITIONS_A_TICK), context)?,
+        Input::TickReporting(most) => {
+            clusters.each().for_each(|cluster| cluster.tick(most, context));
             clusters.drop_empty();
             context.incidents.tick(now);
         }

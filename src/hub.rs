@@ -11,6 +11,7 @@ mod clocks;
 mod driver;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod past;
 mod poller;
 mod roster;
 #[cfg(test)]
@@ -22,13 +23,14 @@ use std::time::Duration;
 use clocks::Clocks;
 pub use driver::{Message, drive};
 use jiff::{SignedDuration, Timestamp};
+use past::{Advances, Past};
 pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
 
 use crate::engine::{self, Advance, Engine, Event, Incident, Input, Position};
 use crate::journal::{Content, Entry};
-use crate::model::Time;
+use crate::model::{Part, Time};
 
 /// In the journal's past, time passes in short steps while a start or a note may be held back, and in long
 /// ones otherwise.
@@ -55,6 +57,10 @@ pub struct Hub {
     engine: Engine,
     roster: Roster,
     clocks: Clocks,
+    /// While it goes through the journal's past.
+    past: Option<Past>,
+    /// For the advances that it holds back then. The outputs' copies of positions will take their place.
+    room_for_past: usize,
     now: Timestamp,
     ticked_at: Timestamp,
     stirred_at: Timestamp,
@@ -65,16 +71,14 @@ pub struct Hub {
 impl Hub {
     pub fn new(settings: &Settings) -> Self {
         let [now, ticked_at, stirred_at] = [Timestamp::UNIX_EPOCH; 3];
-        let engine = Engine::new(engine::Settings {
-            is_hub: true,
-            is_one_of_a_fleet: false,
-            positions_a_tick: POSITIONS_A_TICK,
-            ..settings.engine.clone()
-        });
+        let engine =
+            Engine::new(engine::Settings { is_hub: true, is_one_of_a_fleet: false, ..settings.engine.clone() });
         Self {
             engine,
             roster: Roster::default(),
             clocks: Clocks::default(),
+            past: None,
+            room_for_past: settings.engine.budget.of(Part::Engine) / 6,
             now,
             ticked_at,
             stirred_at,
@@ -113,6 +117,12 @@ impl Hub {
                     let times = [&mut position.fetched_at, &mut position.bounds_seen_at];
                     times.into_iter().flatten().for_each(|time| *time = to_own_clock(*time));
                 }
+                // News may be of a handover, which is judged by how far the pod before had got.
+                for position in &positions {
+                    let held =
+                        self.past.as_mut().map(|past| past.release(position, is_routine.then_some(sidecar.boot)));
+                    held.into_iter().flatten().for_each(|input| self.step(input));
+                }
                 self.step(Input::Published(sidecar, positions));
             }
             Content::Advances(names, mut advances) => {
@@ -120,7 +130,9 @@ impl Hub {
                     commit.iter_mut().for_each(|(_, at)| *at = to_own_clock((*at).into()).into());
                     [fetched_at, bounds_seen_at].into_iter().for_each(|time| *time = to_own_clock(*time));
                 }
-                self.step(Input::Advanced(sidecar, names, advances));
+                let advances = Advances(sidecar, names, advances);
+                let input = if let Some(past) = &mut self.past { past.hold(advances) } else { Some(advances.into()) };
+                input.into_iter().for_each(|input| self.step(input));
             }
             Content::Incident(incident) => {
                 let mut incident = Box::new(Arc::unwrap_or_clone(incident));
@@ -139,6 +151,16 @@ impl Hub {
         self.events.extend(self.engine.step(present.into(), Input::Remembered { positions: Vec::new(), incidents }));
     }
 
+    /// Until the caller unmutes it, no incident is announced.
+    pub fn enter_past(&mut self, rows_a_period: usize) {
+        self.past = Some(Past::new(rows_a_period, self.room_for_past));
+        self.step(Input::Muted(true));
+    }
+
+    pub fn leave_past(&mut self) {
+        self.past.take().into_iter().flat_map(Past::release_all).for_each(|input| self.step(input));
+    }
+
     /// The clock never goes back.
     pub fn advance_to(&mut self, time: Timestamp) {
         while self.ticked_at + STEP < time && self.ticked_at < self.stirred_at + SETTLED_AFTER {
@@ -146,6 +168,7 @@ impl Hub {
             self.tick();
         }
         self.now = self.now.max(time);
+        self.past.iter_mut().for_each(|past| past.advance_to(self.now));
         if self.ticked_at + LONG_STEP < self.now {
             self.tick();
         }
@@ -157,7 +180,11 @@ impl Hub {
         if !changed.is_empty() {
             self.step(Input::Presence(changed));
         }
-        self.step(Input::Tick);
+        let (before, most) = (self.events.len(), self.past.as_ref().map_or(POSITIONS_A_TICK, |it| it.positions_left));
+        self.step(Input::TickReporting(most));
+        if let Some(past) = &mut self.past {
+            past.positions_left = most.saturating_sub(self.events.len() - before);
+        }
     }
 
     /// Whether more positions have changed than the ticks so far have reported.

@@ -77,11 +77,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let (client, started) = (Client::new(brokers, probe::brisk(own_connections)), started.clone());
         let (sender, settings) = (sender.clone(), settings.clone());
         let deliver = move |message| _ = sender.send(message);
-        let poller = Poller { client, broker: broker.into(), settings, views, coverage, clock, deliver };
-        serve("poller", &stop, async move || {
-            started.cancelled().await;
-            poller.run().await;
-        })?;
+        let poller = Poller { client, broker: broker.into(), settings, views, coverage, clock, started, deliver };
+        serve("poller", &stop, async || poller.run().await)?;
     } else {
         coverage.probe_is_off(if brokers.is_empty() { "--bootstrap is not given" } else { "probe.enabled is false" });
     }

@@ -228,7 +228,7 @@ impl Attributor {
 
     /// Files under a topic's name what was filed under its bare id.
     pub fn rename(&mut self, ledger: &Ledger) {
-        let named = |partition: &Partition| ledger.partition(&partition.0).unwrap_or_else(|| partition.clone());
+        let named = |partition: &Partition| ledger.partition(&partition.row()).unwrap_or_else(|| partition.clone());
         let is_bare = |partition: &Partition| partition.topic().is_none();
         for connection in self.connections.values_mut().filter(|it| it.streams.keys().any(is_bare)) {
             connection.streams =

@@ -77,7 +77,7 @@ impl Cluster {
 
     pub fn name(&mut self, id: &Name) {
         if self.id.replace(id.clone()).is_none() {
-            self.ledger.keys(|_, _| true).iter().for_each(|key| self.ledger.touch(key));
+            self.ledger.keys(|_| true).iter().for_each(|key| self.ledger.touch(key));
         }
     }
 
@@ -130,10 +130,11 @@ impl Cluster {
         self.broker().filter(|broker| self.probing.begin_at(broker))
     }
 
-    pub fn tick(&mut self, context: &mut Context) {
+    /// Publishes up to `most` positions.
+    pub fn tick(&mut self, most: usize, context: &mut Context) {
         self.attribute(context, Attributor::tick);
         self.health.expire(&mut context.step());
-        self.review_outdated(context);
+        self.review_outdated(most, context);
         match self.settings.is_probing && !self.settings.is_hub {
             true => context.events.extend(
                 self.probing
@@ -148,10 +149,10 @@ impl Cluster {
     pub fn absorb(&mut self, mut other: Self, context: &mut Context) {
         other.health.forget_all(&mut context.step());
         self.learn_topics(&Vec::from_iter(other.ledger.topics.all()), context.now, context);
-        for key in other.ledger.keys(|_, _| true) {
-            let (account, partition) = (other.ledger.remove(&key), self.ledger.partition(&key.partition.0));
+        for key in other.ledger.keys(|_| true) {
+            let (account, partition) = (other.ledger.remove(&key), self.ledger.partition(&key.partition.row()));
             let to = partition.map(|partition| Key { partition, reader: key.reader.clone() });
-            account.zip(to.as_ref()).into_iter().for_each(|(account, to)| self.ledger.join(to, *account, context.now));
+            account.zip(to.as_ref()).into_iter().for_each(|(account, to)| self.ledger.join(to, account, context.now));
             context.note_move(other.position_key(&key), to.map(|to| self.position_key(&to)));
         }
         self.probing.absorb(other.probing);
@@ -200,13 +201,15 @@ impl Cluster {
             }
             for bare in self.ledger.partitions_of(&TopicRef::Id(topic.id)) {
                 for from in self.ledger.keys_on(&bare) {
-                    let to =
-                        self.ledger.partition(&bare.0).map(|partition| Key { partition, reader: from.reader.clone() });
+                    let to = self
+                        .ledger
+                        .partition(&bare.row())
+                        .map(|partition| Key { partition, reader: from.reader.clone() });
                     self.ledger
                         .remove(&from)
                         .zip(to.as_ref())
                         .into_iter()
-                        .for_each(|(account, to)| self.ledger.join(to, *account, context.now));
+                        .for_each(|(account, to)| self.ledger.join(to, account, context.now));
                     context.note_move(self.position_key(&from), to.map(|to| self.position_key(&to)));
                 }
             }

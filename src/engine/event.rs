@@ -43,8 +43,15 @@ pub enum Timed {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PositionKey(pub(super) u64, pub(super) Key);
 
-#[cfg(test)]
 impl PositionKey {
+    /// A key that so many neighbouring partitions share, and the number of its own.
+    pub fn in_block_of(mut self, partitions: i32) -> (Self, i32) {
+        let index = self.1.partition.index;
+        self.1.partition.index = index.div_euclid(partitions);
+        (self, index)
+    }
+
+    #[cfg(test)]
     pub fn of_group(group: &str) -> Self {
         Self(0, Key::of(&group.into(), &Default::default()))
     }

@@ -15,15 +15,18 @@ mod entry;
 mod group;
 mod key;
 mod log;
+mod logs;
+mod packing;
 mod ranges;
 mod rhythm;
 mod run;
 mod shares;
+mod slot;
 mod topics;
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 pub use account::{
@@ -33,19 +36,25 @@ pub use entry::{Entry, Fetch, Who};
 pub use group::Group;
 pub use key::{Key, Partition, Reader};
 pub use log::Log;
-pub use ranges::{Ranges, Span, Status};
+use logs::Logs;
+pub(super) use packing::{Pack, Stream, pack_by_field};
+pub use ranges::{Ranges, Status};
 pub use run::*;
 pub use shares::{Miss, MissedBy, Shares};
+pub use slot::Slot;
 pub use topics::{Current, Learned, Topics, tag_of};
 
-use crate::model::{Name, Row, Time, TopicRef, bytes_of, name_bytes};
+use crate::model::{Name, Row, Time, TopicRef, beyond_usual, bytes_of};
 
 /// How soon positions show the bounds that another reader's fetches have brought.
 const SHARE_BOUNDS_AFTER: Duration = Duration::from_secs(1);
+/// How soon a position shows a fetch that has changed nothing but its times.
+const SHOW_IDLE_FETCHES_AFTER: Duration = Duration::from_secs(10);
+/// With more open than this, accounts are packed. Tests pack them all the time.
+const MAX_OPEN: usize = if cfg!(test) { 0 } else { 1_000 };
 /// What each costs beyond its own fields: its places in the tables here, and the outputs' copies and replies.
-const POSITION_BYTES: usize = 500;
-const GROUP_BYTES: usize = 1_200;
-const LOG_BYTES: usize = 300;
+const POSITION_BYTES: usize = 450;
+const GROUP_BYTES: usize = 1_400;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -54,12 +63,12 @@ pub struct Ledger {
     pub broker: Option<Name>,
     /// At least what it has grown by since this was last cleared.
     pub growth: usize,
-    logs: HashMap<Partition, Box<Log>>,
-    /// The same partitions, by topic.
-    partitions: BTreeSet<Partition>,
+    logs: Logs,
     groups: HashMap<Reader, Group>,
     positions: usize,
     next_run: RunId,
+    /// Accounts that have been used since the last were packed.
+    open: RefCell<Vec<Key>>,
     /// Accounts that have passed a milestone, and must be judged at once.
     urgent: Vec<Key>,
     /// Accounts that have changed in any way, those that have waited longest first.
@@ -79,12 +88,11 @@ impl Ledger {
 
     /// `None` for a topic that has since been created anew.
     pub fn partition<T>(&self, row: &Row<T>) -> Option<Partition> {
-        let row = Row { topic: self.topics.resolve(&row.topic)?, partition: row.partition, data: () };
-        Some(self.logs.get_key_value(&row).map_or_else(|| Partition(Arc::new(row)), |(known, _)| known.clone()))
+        Some(self.logs.partition(&self.topics.resolve(&row.topic)?, row.partition))
     }
 
     pub fn log(&self, partition: &Partition) -> Option<&Log> {
-        self.logs.get(partition).map(|log| &**log)
+        self.logs.get(partition)
     }
 
     pub fn group(&self, reader: &Reader) -> Option<&Group> {
@@ -95,16 +103,23 @@ impl Ledger {
         self.groups.get_mut(reader)
     }
 
+    pub fn slot(&self, key: &Key) -> Option<&Slot> {
+        self.groups.get(&key.reader)?.accounts.get(&key.partition).map(|slot| &**slot)
+    }
+
     pub fn account(&self, key: &Key) -> Option<&Account> {
-        self.groups.get(&key.reader)?.accounts.get(&key.partition).map(|account| &**account)
+        self.slot(key).inspect(|slot| note_open(&self.open, key, slot)).map(Slot::account)
     }
 
     /// For changes that need no new verdict.
     pub fn account_mut(&mut self, key: &Key) -> Option<&mut Account> {
-        self.groups.get_mut(&key.reader)?.accounts.get_mut(&key.partition).map(|account| &mut **account)
+        self.pack();
+        let slot = self.groups.get_mut(&key.reader)?.accounts.get_mut(&key.partition)?;
+        note_open(&self.open, key, slot);
+        Some(slot.account_mut())
     }
 
-    pub fn accounts(&self) -> impl Iterator<Item = (&Reader, &Partition, &Account)> {
+    pub fn slots(&self) -> impl Iterator<Item = (&Reader, &Partition, &Slot)> {
         let groups = self.groups.iter();
         groups.flat_map(|(reader, group)| group.accounts.iter().map(move |(partition, it)| (reader, partition, &**it)))
     }
@@ -115,21 +130,20 @@ impl Ledger {
 
     /// Of its accounts that have not been read, and of those that have. Each has its part in the logs.
     pub fn bytes_of(&self, reader: &Reader, group: &Group) -> [usize; 2] {
-        let (log, mut bytes) = (LOG_BYTES * self.logs.len() / self.positions.max(1), [0, 0]);
-        for (partition, account) in &group.accounts {
-            bytes[usize::from(account.has_been_read())] += position_bytes(reader, partition, account) + log;
+        let (log, mut bytes) = (self.logs.bytes() / self.positions.max(1), [0, 0]);
+        for (partition, slot) in &group.accounts {
+            bytes[usize::from(slot.has_been_read())] += position_bytes(reader, partition, slot) + log;
         }
         bytes[usize::from(bytes[1] > 0)] += GROUP_BYTES + bytes_of(&group.members) + bytes_of(&group.topics);
         bytes
     }
 
     pub fn unread_topic_bytes(&self) -> usize {
-        let read = HashSet::<_>::from_iter(self.partitions.iter().filter_map(Partition::topic));
-        self.topics.bytes().saturating_sub(read.len() * Topics::BYTES_EACH)
+        self.topics.bytes().saturating_sub(self.logs.topics().count() * Topics::BYTES_EACH)
     }
 
     pub fn forget_unread_topics(&mut self) {
-        let read = HashSet::<_>::from_iter(self.partitions.iter().filter_map(Partition::topic));
+        let read = HashSet::<_>::from_iter(self.logs.topics());
         self.topics.retain(|name| read.contains(name));
     }
 
@@ -139,12 +153,10 @@ impl Ledger {
     }
 
     /// In a fixed order, so that the same input always gives the same output.
-    pub fn keys(&self, is_match: impl Fn(&Partition, &Account) -> bool) -> Vec<Key> {
-        let found = self.accounts().filter(|(_, partition, account)| is_match(partition, account));
-        let mut keys =
-            Vec::from_iter(found.map(|(reader, it, _)| Key { reader: reader.clone(), partition: it.clone() }));
-        keys.sort_unstable();
-        keys
+    pub fn keys(&self, is_match: impl Fn(&Group) -> bool) -> Vec<Key> {
+        let mut readers = Vec::from_iter(self.groups.iter().filter(|(_, group)| is_match(group)).map(|(it, _)| it));
+        readers.sort_unstable();
+        readers.into_iter().flat_map(|reader| self.keys_of(reader)).collect()
     }
 
     pub fn keys_on(&self, partition: &Partition) -> Vec<Key> {
@@ -154,8 +166,7 @@ impl Ledger {
 
     /// Those that have readers.
     pub fn partitions_of(&self, topic: &TopicRef) -> impl Iterator<Item = Partition> + use<> {
-        let end = |partition| Row { topic: topic.clone(), partition, data: () };
-        Vec::from_iter(self.partitions.range(end(i32::MIN)..=end(i32::MAX)).cloned()).into_iter()
+        self.logs.partitions_of(topic).into_iter()
     }
 
     pub fn readers_on(&self, partition: &Partition) -> usize {
@@ -164,36 +175,37 @@ impl Ledger {
 
     /// The one way to change an account, which it opens if there is none.
     pub fn enter<T>(&mut self, key: &Key, who: &Who, now: Time, change: impl FnOnce(&mut Entry) -> T) -> T {
-        let topic = self.topics.current(&key.partition.0.topic);
-        let (log, group) =
-            (self.logs.entry(key.partition.clone()).or_default(), self.groups.entry(key.reader.clone()).or_default());
+        self.pack();
+        let topic = self.topics.current(&key.partition.of);
+        let ((partition, log), group) = (self.logs.get_or_add(&key.partition), self.groups.entry(key.reader.clone()));
+        // With the names that its neighbours have.
+        let (key, group) = (&Key { reader: group.key().clone(), partition }, group.or_default());
         let mut member = std::mem::take(group.member_mut(who.member));
         if group.accounts.is_empty() {
             (group.since, self.growth) = (now, self.growth + GROUP_BYTES);
         }
-        let account = group.accounts.entry(key.partition.clone()).or_insert_with(|| {
-            if log.readers.is_empty() {
-                self.partitions.insert(key.partition.clone());
-            }
+        let mut accounts = std::mem::take(&mut group.accounts);
+        let slot = accounts.entry(key.partition.clone()).or_insert_with(|| {
             crate::model::make_room(&mut log.readers);
             log.readers.push(key.reader.clone());
-            let account = Account { active_at: now, ..Account::default() };
-            self.growth += position_bytes(&key.reader, &key.partition, &account) + LOG_BYTES;
+            let slot = Slot::new(Account { active_at: now, ..Account::default() });
+            self.growth += position_bytes(&key.reader, &key.partition, &slot) + Logs::BYTES_EACH;
             (self.positions, group.holders[0]) = (self.positions + 1, who.holder.unwrap_or(group.holders[0]));
-            Box::new(account)
+            Box::new(slot)
         });
-        let bytes = account.bytes();
-        let before = (account.milestones(), member.progressed_at, log.start);
-        let next_run = &mut self.next_run;
-        let outcome = change(&mut Entry { account, log, member: &mut member, who, topic: topic.tag(), next_run, now });
+        note_open(&self.open, key, slot);
+        let account = slot.account_mut();
+        let (bytes, before) = (account.bytes(), (account.milestones(), member.progressed_at, log.start));
+        let (next_run, tag) = (&mut self.next_run, topic.tag());
+        let mut entry = Entry { account, log, member: &mut member, who, topic: tag, next_run, now, is_idle: false };
+        let (outcome, is_idle) = (change(&mut entry), entry.is_idle);
         account.trouble.take_if(|trouble| trouble.is_empty());
         self.growth += account.bytes().saturating_sub(bytes);
-        group.has_commits |=
-            account.runs.last().is_some_and(|run| run.commit.is_some() || run.told().is_some_and(|it| it.offset >= 0));
-        if !std::mem::replace(&mut account.is_outdated, true) {
-            self.outdated.push_back(key.clone());
-        }
-        if account.milestones() != before.0 {
+        group.has_commits |= account.runs.last().is_some_and(|run| run.commit.is_some() || run.was_told_an_offset());
+        group.note_runs(&account.runs);
+        member.note_runs(who.member, &key.partition, &account.runs);
+        let has_passed_milestone = account.milestones() != before.0;
+        if has_passed_milestone {
             let is_own = |run: &Run| who.member == run.member && (run.member != 0 || who.client_id == run.client_id);
             if account.has_been_read() && account.reader().is_none_or(is_own) {
                 group.holders[1] = who.holder.unwrap_or(group.holders[1]);
@@ -201,17 +213,21 @@ impl Ledger {
             account.changed_at = now;
             self.urgent.push(key.clone());
             if account.is_watched() {
-                group.note_topic(&key.partition.0.topic, topic.partitions);
+                group.note_topic(&key.partition.of, topic.partitions);
             }
         }
+        if !is_idle || has_passed_milestone || now.since(account.shown_at) >= SHOW_IDLE_FETCHES_AFTER {
+            account.shown_at = now;
+            self.outdated.extend((!std::mem::replace(&mut slot.is_outdated, true)).then(|| key.clone()));
+        }
+        group.accounts = accounts;
         if who.broker.is_some() && group.broker != who.broker {
             (group.broker, self.broker) = (who.broker.clone(), who.broker.clone());
         }
         let has_first_progress = member.progressed_at > before.1 && std::mem::take(&mut member.has_new_runs);
+        let without_progress = member.without_progress.take_if(|_| has_first_progress);
         *group.member_mut(who.member) = member;
-        if has_first_progress {
-            self.note_progress(&key.reader, who.member);
-        }
+        without_progress.into_iter().for_each(|ends| self.note_progress(&key.reader, who.member, ends));
         self.share_log(&key.partition, before.2.map(|start| start.offset), false, now);
         outcome
     }
@@ -227,25 +243,19 @@ impl Ledger {
     /// A topic has been created anew, so nothing that was known of its logs holds.
     pub fn reset_log(&mut self, partition: &Partition) {
         if let Some(log) = self.logs.get_mut(partition) {
-            **log = Log { readers: std::mem::take(&mut log.readers), ..Log::default() };
+            *log = Log { readers: std::mem::take(&mut log.readers), ..Log::default() };
         }
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<Box<Account>> {
+    pub fn remove(&mut self, key: &Key) -> Option<Account> {
         let group = self.groups.get_mut(&key.reader)?;
-        let account = group.accounts.remove(&key.partition)?;
+        let slot = group.accounts.remove(&key.partition)?;
         if group.accounts.is_empty() {
             self.groups.remove(&key.reader);
         }
-        if self.logs.get_mut(&key.partition).is_some_and(|log| {
-            log.readers.retain(|reader| *reader != key.reader);
-            log.readers.is_empty()
-        }) {
-            self.logs.remove(&key.partition);
-            self.partitions.remove(&key.partition);
-        }
+        self.logs.remove_reader(key);
         self.positions -= 1;
-        Some(account)
+        Some(slot.into_account())
     }
 
     /// Adds the facts of an account that was filed under another key, or in another ledger.
@@ -264,7 +274,7 @@ impl Ledger {
 
     /// The account is judged and published at the next tick.
     pub fn touch(&mut self, key: &Key) {
-        if self.account_mut(key).is_some_and(|account| !std::mem::replace(&mut account.is_outdated, true)) {
+        if self.slot_mut(key).is_some_and(|slot| !std::mem::replace(&mut slot.is_outdated, true)) {
             self.outdated.push_back(key.clone());
         }
     }
@@ -275,19 +285,19 @@ impl Ledger {
 
     /// The group was seen to read a topic when that had `count` partitions.
     pub fn note_partitions(&mut self, key: &Key, count: u32) {
-        self.groups.get_mut(&key.reader).into_iter().for_each(|group| group.note_topic(&key.partition.0.topic, count));
+        self.groups.get_mut(&key.reader).into_iter().for_each(|group| group.note_topic(&key.partition.of, count));
     }
 
     /// The account is touched at `due`, or sooner.
     pub fn schedule(&mut self, key: &Key, due: Time) {
-        let Some(account) = self.account_mut(key).filter(|it| it.due.is_none_or(|known| due < known)) else { return };
-        account.due = Some(due);
+        let Some(slot) = self.slot_mut(key).filter(|it| it.due.is_none_or(|known| due < known)) else { return };
+        slot.due = Some(due);
         self.deadlines.push(Reverse((due, key.clone())));
         // Deadlines that were moved forward, and those of accounts that are gone, have stayed behind.
         if self.deadlines.len() > 2 * self.positions + 64 {
             let all = std::mem::take(&mut self.deadlines).into_iter();
             self.deadlines =
-                all.filter(|Reverse((due, key))| self.account(key).is_some_and(|it| it.due == Some(*due))).collect();
+                all.filter(|Reverse((due, key))| self.slot(key).is_some_and(|it| it.due == Some(*due))).collect();
         }
     }
 
@@ -300,36 +310,61 @@ impl Ledger {
         self.urgent.drain(..).filter(|key| seen.insert(key.clone())).collect()
     }
 
-    /// The next account that has changed, or whose deadline has come.
-    pub fn take_outdated(&mut self, now: Time) -> Option<Key> {
+    /// A verdict must not wait behind positions that only have to be published, so these are urgent.
+    pub fn touch_due(&mut self, now: Time) {
         while self.deadlines.peek().is_some_and(|Reverse((due, _))| *due <= now)
             && let Some(Reverse((due, key))) = self.deadlines.pop()
         {
-            if self.account_mut(&key).is_some_and(|account| account.due.take_if(|own| *own == due).is_some()) {
+            if self.slot_mut(&key).is_some_and(|slot| slot.due.take_if(|own| *own == due).is_some()) {
                 self.touch(&key);
-                // A verdict must not wait behind positions that only have to be published.
                 self.urgent.push(key);
             }
         }
+    }
+
+    /// The account that has waited longest to be published.
+    pub fn take_outdated(&mut self) -> Option<Key> {
         loop {
             let key = self.outdated.pop_front()?;
-            if self.account_mut(&key).is_some_and(|account| std::mem::take(&mut account.is_outdated)) {
+            if self.slot_mut(&key).is_some_and(|slot| std::mem::take(&mut slot.is_outdated)) {
                 // With the name that all of its group's positions share.
                 return self.groups.get_key_value(&key.reader).map(|(it, _)| Key { reader: it.clone(), ..key });
             }
         }
     }
 
-    fn note_progress(&mut self, reader: &Reader, member: MemberId) {
-        let mut changed = Vec::new();
-        for (partition, account) in self.groups.get_mut(reader).into_iter().flat_map(|group| &mut group.accounts) {
-            let own = account.runs.iter_mut().rfind(|run| run.member == member && run.is_reader());
-            if let Some(run) = own.filter(|run| !run.has_progress && (run.end.is_none() || member != 0)) {
-                (run.has_progress, run.version) = (true, run.version.saturating_add(run.sidecar.is_none().into()));
-                changed.push(Key { reader: reader.clone(), partition: partition.clone() });
-            }
+    /// Call it between any two of many accounts that are read.
+    pub fn pack(&mut self) {
+        if self.open.get_mut().len() <= MAX_OPEN {
+            return;
         }
-        changed.iter().for_each(|key| self.touch(key));
+        let mut buffer = Vec::new();
+        for key in self.open.take() {
+            let Some(slot) = self.slot_mut(&key) else { continue };
+            slot.is_listed.set(false);
+            slot.pack(&mut buffer);
+        }
+    }
+
+    fn slot_mut(&mut self, key: &Key) -> Option<&mut Slot> {
+        self.groups.get_mut(&key.reader)?.accounts.get_mut(&key.partition).map(|slot| &mut **slot)
+    }
+
+    /// On the partitions from the first to the last.
+    fn note_progress(&mut self, reader: &Reader, member: MemberId, (first, last): (Partition, Partition)) {
+        let find = |account: &Account| {
+            let index = account.runs.iter().rposition(|run| run.member == member && run.is_reader())?;
+            Some(&account.runs[index]).filter(|run| !run.has_progress && (run.end.is_none() || member != 0))?;
+            Some(index)
+        };
+        let slots = self.groups.get(reader).into_iter().flat_map(|group| group.accounts.range(&first..=&last));
+        for (partition, index) in Vec::from_iter(slots.filter_map(|(it, slot)| Some((it.clone(), slot.peek(find)?)))) {
+            let key = Key { reader: reader.clone(), partition };
+            if let Some(run) = self.account_mut(&key).map(|account| &mut account.runs[index]) {
+                (run.has_progress, run.version) = (true, run.version.saturating_add(run.sidecar.is_none().into()));
+            }
+            self.touch(&key);
+        }
     }
 
     /// Every fetch brings bounds, so the other readers hear of them only now and then, unless the start has moved.
@@ -343,7 +378,9 @@ impl Ledger {
         log.outdated_since = None;
         let earlier_end = log.steps.iter().rev().nth(1).map_or(0, |earlier| earlier.log_end);
         for key in self.keys_on(partition) {
-            if let Some((step, account)) = step.zip(self.account_mut(&key)) {
+            if let Some(step) = step
+                && let Some(account) = self.account_mut(&key)
+            {
                 let needed =
                     account.stored().and_then(|(_, stored)| stored).or(account.reader().map(|run| run.position));
                 let earlier = account.trouble.as_mut().and_then(|trouble| trouble.chased.take());
@@ -357,7 +394,13 @@ impl Ledger {
     }
 }
 
-/// Each may have come with its own copies of its names, and a deadline may hold those of one that is gone.
-fn position_bytes(reader: &Reader, partition: &Partition, account: &Account) -> usize {
-    POSITION_BYTES + account.bytes() + 2 * name_bytes(reader.name().into_iter().chain(partition.topic()))
+fn note_open(open: &RefCell<Vec<Key>>, key: &Key, slot: &Slot) {
+    if !slot.is_listed.replace(true) {
+        open.borrow_mut().push(key.clone());
+    }
+}
+
+/// A deadline may hold the names of one that is gone.
+fn position_bytes(reader: &Reader, partition: &Partition, slot: &Slot) -> usize {
+    POSITION_BYTES + slot.bytes() + 2 * beyond_usual(reader.name().into_iter().chain(partition.topic()))
 }

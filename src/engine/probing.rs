@@ -93,7 +93,7 @@ impl Probing {
             };
             // Half an interval, or the answer to the last round would be just too fresh for this one.
             let is_stale = |at: Option<Time>| is_in_doubt || at.is_none_or(|at| now.since(at) >= interval / 2);
-            let place = (topic.clone(), partition.index());
+            let place = (topic.clone(), partition.index);
             questions.topics.insert(topic.clone());
             if ledger
                 .log(partition)
@@ -109,10 +109,10 @@ impl Probing {
             commits.extend(reader.group().filter(|_| is_wanted).map(|group| (turn, group.clone(), place, is_read)));
         };
         if is_due {
-            ledger.accounts().for_each(|(reader, partition, account)| add(reader, partition, account));
+            ledger.slots().for_each(|(reader, partition, slot)| slot.peek(|account| add(reader, partition, account)));
         } else {
             for key in doubts.iter().flat_map(|partition| ledger.keys_on(partition)) {
-                ledger.account(&key).into_iter().for_each(|account| add(&key.reader, &key.partition, account));
+                ledger.slot(&key).inspect(|slot| slot.peek(|account| add(&key.reader, &key.partition, account)));
             }
         }
         commits.sort();

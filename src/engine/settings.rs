@@ -38,8 +38,6 @@ pub struct Settings {
     pub is_one_of_a_fleet: bool,
     /// Positions carry their runs, for a state folder or a journal.
     pub exports_runs: bool,
-    /// About how many are reported at once. The rest wait for later ticks.
-    pub positions_a_tick: usize,
     pub budget: Budget,
 }
 
@@ -65,7 +63,6 @@ impl Default for Settings {
             is_hub: false,
             is_one_of_a_fleet: false,
             exports_runs: false,
-            positions_a_tick: 4_000,
             budget: Budget::default(),
         }
     }

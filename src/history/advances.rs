@@ -49,7 +49,7 @@ impl Advances {
     /// `None` if it is damaged. The position has only the names.
     pub fn read(self) -> Option<(Position, Vec<Advance>)> {
         let Self { at, cluster_id, group, client_id, topic, topic_id, columns, .. } = self;
-        let (mut advances, mut before) = (Vec::new(), (0, 0));
+        let (mut advances, mut before) = (Vec::with_capacity(columns[0].len()), (0, 0));
         for index in 0..columns[0].len() {
             let advance = advance_of(columns.each_ref().map(|column| *column.get(index)?), before, at)?;
             before = (advance.partition, advance.run);

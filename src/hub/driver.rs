@@ -5,15 +5,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::{CLOCK_MARGIN, Hub, Settings};
+use super::{CLOCK_MARGIN, Hub, Settings, past};
 use crate::client::Batch;
 use crate::coverage::{Lapse, Stage};
 use crate::engine::{Answers, Input, PackedPosition};
 use crate::journal::{Content, Delivery, Entry, Unusable};
-use crate::model::{BlindSpot, Clock, Reason};
+use crate::model::{BlindSpot, Clock, Part, Reason};
 use crate::output::Outputs;
 
 const TICK_EVERY: Duration = Duration::from_millis(200);
@@ -23,8 +23,8 @@ const MAX_ROWS_A_TICK: usize = 3_000;
 const PAUSE_A_POD: Duration = Duration::from_micros(100);
 /// An empty list must not pass for health for longer than this.
 const SLOW_START: Duration = Duration::from_secs(10);
-/// Of the journal's past, `export --at` gets a commit from every such period.
-const PAST_INTERVAL: SignedDuration = SignedDuration::from_secs(30);
+/// Of a poll's answer.
+const ROW_BYTES: usize = 64;
 const JOURNAL_RECORDS: &str = "offsetwatch_journal_records_total";
 const JOURNAL_DELAY: &str = "offsetwatch_journal_delay_seconds";
 
@@ -39,6 +39,9 @@ struct Driver<'a> {
     outputs: &'a Outputs,
     /// From the state folder, the latest first. The journal's past is judged without those that came after it.
     remembered: Vec<PackedPosition>,
+    /// What polling has found before the hub's clock reached the present, oldest first, and the room for more.
+    early_polls: Vec<Input>,
+    early_rows_left: usize,
     /// Cancelled once the hub's clock has reached the present.
     is_started: CancellationToken,
     /// Since when the journal's past is being read.
@@ -68,6 +71,8 @@ pub fn drive(
         hub,
         outputs,
         remembered: positions,
+        early_polls: Vec::new(),
+        early_rows_left: settings.engine.budget.of(Part::Records) / ROW_BYTES,
         is_started: started,
         past_since: None,
         interval_at,
@@ -93,6 +98,7 @@ pub fn drive(
                 .report(BlindSpot::new(Reason::Panic, "the hub failed on some input and skipped it; this is a bug"));
         }
         if is_last {
+            driver.hub.leave_past();
             driver.report_all();
             driver.hub.step(Input::Exit);
             return driver.publish();
@@ -111,7 +117,7 @@ impl Driver<'_> {
             Some(Message::Journal(Delivery::Past)) => {
                 self.past_since = Some(Instant::now());
                 self.outputs.history.mute();
-                self.hub.step(Input::Muted(true));
+                self.hub.enter_past(past::ROWS_A_PERIOD);
             }
             Some(Message::Journal(Delivery::Batch { partition, batch })) => self.read(partition, &batch),
             Some(Message::Journal(Delivery::CaughtUp { is_whole })) => {
@@ -126,8 +132,14 @@ impl Driver<'_> {
                 self.hub.roster.note_deafness(self.hub.now);
             }
             Some(Message::Polled(answers)) => {
-                self.rows += answers.iter().map(Answers::rows).sum::<usize>();
-                self.hub.step(Input::Polled(answers));
+                let rows = answers.iter().map(Answers::rows).sum::<usize>();
+                if self.is_started.is_cancelled() {
+                    self.rows += rows;
+                    self.hub.step(Input::Polled(answers));
+                } else if let Some(left) = self.early_rows_left.checked_sub(rows + 1) {
+                    self.early_rows_left = left;
+                    self.early_polls.push(Input::Polled(answers));
+                }
             }
             Some(Message::Journal(Delivery::Failing)) | None => {}
         }
@@ -171,8 +183,9 @@ impl Driver<'_> {
         self.hub.advance_to(stamped);
         if !self.is_started.is_cancelled() && self.interval_at == Timestamp::UNIX_EPOCH {
             self.recall(self.hub.now - CLOCK_MARGIN);
+            self.hub.tick();
         }
-        if self.past_since.is_some() && self.hub.now >= self.interval_at + PAST_INTERVAL {
+        if self.past_since.is_some() && self.hub.now >= self.interval_at + past::PERIOD {
             self.interval_at = self.hub.now;
             self.outputs.history.note_interval();
         }
@@ -220,11 +233,16 @@ impl Driver<'_> {
 
     /// Takes the hub to the present.
     fn start(&mut self) {
-        let is_first = !self.is_started.is_cancelled();
-        if is_first {
+        self.hub.leave_past();
+        if !self.is_started.is_cancelled() {
             self.hub.advance_to(Clock::wall());
-            self.report_all();
+            self.hub.tick();
             self.recall(Timestamp::MAX);
+            self.report_all();
+            for input in std::mem::take(&mut self.early_polls) {
+                self.hub.step(input);
+                self.report_all();
+            }
         }
         if self.past_since.take().is_some() {
             self.outputs.history.unmute();
@@ -242,7 +260,7 @@ impl Driver<'_> {
                 positions: older.by_ref().take(MAX_ROWS_A_TICK).collect(),
                 incidents: Vec::new(),
             });
-            self.report_all();
+            self.publish();
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
 
 use super::{Message, Settings};
 use crate::client::{Client, Error};
@@ -29,6 +30,8 @@ pub struct Poller<F> {
     pub views: Arc<Views>,
     pub coverage: Coverage,
     pub clock: Clock,
+    /// Cancelled once the hub has caught up with its journal, and shows the groups that it remembers.
+    pub started: CancellationToken,
     /// It blocks while the hub is busy.
     pub deliver: F,
 }
@@ -49,9 +52,13 @@ impl<F: Fn(Message)> Poller<F> {
         rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // A wrong address shows at once.
         let mut failed_rounds = FAILED_ROUNDS_TO_REPORT - 1;
-        let mut standing = Standing::default();
+        let (mut standing, mut was_early) = (Standing::default(), false);
         loop {
-            rounds.tick().await;
+            tokio::select! {
+                _ = rounds.tick() => {}
+                () = self.started.cancelled(), if was_early => rounds.reset(),
+            }
+            was_early = !self.started.is_cancelled();
             tokio::spawn(probe::ask_expiries(self.client.clone(), self.coverage.clone()));
             let mut errors = Vec::new();
             let hidden = match self.round(&mut errors).await {

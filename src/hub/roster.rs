@@ -15,7 +15,7 @@ use crate::model::{BlindSpot, Reason};
 
 /// Past this, the half that has been quiet longest is dropped.
 const MAX_BOOTS: usize = 50_000;
-/// The engine reports all their positions at once.
+/// The engine looks at all of their groups at once.
 const MAX_CHANGES_AT_ONCE: usize = 32;
 const MAX_REASONS: usize = 32;
 const MAX_DETAIL_CHARS: usize = 400;

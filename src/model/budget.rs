@@ -178,6 +178,11 @@ pub fn name_bytes<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
     names.into_iter().map(|name| name.len()).sum()
 }
 
+/// For a name that many holders usually share, and whose cost is then part of theirs.
+pub fn beyond_usual<'a>(names: impl IntoIterator<Item = &'a Name>) -> usize {
+    names.into_iter().map(|name| name.len().saturating_sub(64)).sum()
+}
+
 #[cfg(test)]
 mod tests {
     use strum::VariantArray;

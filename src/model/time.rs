@@ -26,6 +26,10 @@ impl Time {
         Self(NonZeroI64::new(micros.clamp(1, Timestamp::MAX.as_microsecond())).unwrap_or(NonZeroI64::MAX))
     }
 
+    pub fn micros(self) -> i64 {
+        self.0.get()
+    }
+
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_micros((self.0.get() - earlier.0.get()).max(0).unsigned_abs())
     }

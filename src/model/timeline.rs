@@ -11,20 +11,20 @@ const MAX_EXACT_COARSENESS: u32 = 7;
 const UNKNOWN: i64 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Mark {
-    offset: i64,
-    unix_millis: i64,
+pub struct Mark {
+    pub offset: i64,
+    pub unix_millis: i64,
 }
 
 /// Marks in offset order. Each stands for the offsets up to the next, and the last up to `end`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
-    marks: Vec<Mark>,
-    end: i64,
+    pub marks: Vec<Mark>,
+    pub end: i64,
     /// Marks that only offsets below this need are the first to go.
-    floor: i64,
+    pub floor: i64,
     /// How often the precision has been halved.
-    coarseness: u32,
+    pub coarseness: u32,
 }
 
 impl Timeline {

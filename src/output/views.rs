@@ -8,10 +8,11 @@ use dashmap::DashMap;
 
 use crate::config::Gauges;
 use crate::engine::{Counter, Head, Incident, Input, Labels, PackedPosition, Position, PositionKey, Rules};
-use crate::model::{BlindSpot, Budget, Name, Part, name_bytes};
+use crate::model::{BlindSpot, Budget, Name, Part, make_room, name_bytes};
 
 /// With its room in the table, and what a scrape makes of it.
 const COUNTER_BYTES: usize = 250;
+const PARTITIONS_A_BLOCK: i32 = 64;
 
 #[derive(Default)]
 pub struct Views {
@@ -19,7 +20,8 @@ pub struct Views {
     pub rules: Arc<Rules>,
     pub gauges: Gauges,
     budget: Budget,
-    positions: DashMap<PositionKey, PackedPosition>,
+    /// In blocks of neighbouring partitions, since a key for each would take half as much as the positions.
+    positions: DashMap<PositionKey, Vec<(i32, PackedPosition)>>,
     incidents: DashMap<Name, Arc<Incident>>,
     /// Each with the time at which it last rose.
     counters: DashMap<(Labels, Counter), (u64, Instant)>,
@@ -34,10 +36,22 @@ impl Views {
 
     /// Returns the one that it replaces.
     pub fn set_position(&self, key: PositionKey, position: Option<PackedPosition>) -> Option<PackedPosition> {
-        match position {
-            Some(position) => self.positions.insert(key, position),
-            None => self.positions.remove(&key).map(|(_, before)| before),
-        }
+        let (key, partition) = key.in_block_of(PARTITIONS_A_BLOCK);
+        let mut entry = self.positions.entry(key).or_default();
+        let (key, block) = entry.pair_mut();
+        let before = match (block.iter().position(|(own, _)| *own == partition), position) {
+            (Some(index), Some(position)) => Some(std::mem::replace(&mut block[index].1, position)),
+            (Some(index), None) => Some(block.swap_remove(index).1),
+            (None, position) => {
+                make_room(block);
+                block.extend(position.map(|position| (partition, position)));
+                None
+            }
+        };
+        let empty = block.is_empty().then(|| key.clone());
+        drop(entry);
+        empty.inspect(|key| _ = self.positions.remove(key));
+        before
     }
 
     pub(super) fn set_incident(&self, incident: Arc<Incident>) {
@@ -74,7 +88,7 @@ impl Views {
 
     /// All that an engine has shown, for the one that takes its place and will file it anew.
     pub fn hand_over(&self) -> Input {
-        let positions = self.positions.iter().map(|position| position.clone()).collect();
+        let positions = self.positions(|_| true);
         self.positions.clear();
         self.coordinators.clear();
         Input::remembered(positions, self.incidents.iter().map(|incident| Incident::clone(&incident)).collect())
@@ -82,7 +96,8 @@ impl Views {
 
     /// Those that match, by cluster, group, topic and partition.
     pub fn positions(&self, is_match: impl Fn(&Head) -> bool) -> Vec<PackedPosition> {
-        let mut positions = Vec::from_iter(self.positions.iter().filter(|it| is_match(it)).map(|it| it.clone()));
+        let mut positions = Vec::new();
+        self.each_packed(|position| positions.extend(is_match(position).then(|| position.clone())));
         fn order(p: &Head) -> impl Ord {
             (&p.cluster_id, p.group.is_none(), &p.group, &p.topic, p.partition, &p.client_id)
         }
@@ -92,7 +107,11 @@ impl Views {
 
     /// In no order. `visit` must be quick, since the engine may be waiting to write.
     pub fn each_position(&self, mut visit: impl FnMut(&Position)) {
-        self.positions.iter().for_each(|position| visit(&position.unpack()));
+        self.each_packed(|position| visit(&position.unpack()));
+    }
+
+    pub fn each_packed(&self, mut visit: impl FnMut(&PackedPosition)) {
+        self.positions.iter().for_each(|block| block.iter().for_each(|(_, position)| visit(position)));
     }
 
     /// The most pressing first.

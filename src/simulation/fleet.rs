@@ -104,7 +104,8 @@ impl Fleet {
         };
         self.hub = new_hub(self.is_polling);
         self.hub.remember_incidents(incidents, now.into());
-        self.hub.step(Input::Muted(true));
+        // With so few, it holds back as much as a hub with a million positions does.
+        self.hub.enter_past([0, 3, 5_000][self.journal.len() % 3]);
         let past = &self.journal[self.journal.partition_point(|it| now.since(it.arrives_at) > READ_AGAIN)..];
         let begins_at = past.first().map_or(now, |first| first.arrives_at);
         self.hub.advance_to(begins_at.into());
@@ -113,6 +114,7 @@ impl Fleet {
             .collect();
         self.hub.step(Input::Remembered { positions: older, incidents: Vec::new() });
         past.iter().for_each(|record| record.give_to(&mut self.hub));
+        self.hub.leave_past();
         self.hub.advance_to(now.into());
         self.hub.tick();
         self.hub.step(Input::Remembered { positions, incidents: Vec::new() });

@@ -211,6 +211,7 @@ impl Attributor {
                 // Only a leader sends a reader to a follower.
                 entry.log.leader = Some(broker);
             }
+            entry.is_idle &= owner.is_none() && !has_start;
             let Some(fetches) = &mut entry.account.fetches else { return run };
             (fetches.read_committed, fetches.names_topic_id) = (read_committed, matches!(topic, TopicRef::Id(_)));
             if let Some(Owner { attribution, groups, .. }) = owner {
@@ -221,7 +222,7 @@ impl Attributor {
             run
         });
         // Without an id to compare with, it would never show that the topic was created anew.
-        let lacks_id = known.is_none() && out.ledger.topics.current(&partition.0.topic).id.is_none();
+        let lacks_id = known.is_none() && out.ledger.topics.current(&partition.of).id.is_none();
         // Its group shows only at its first commit, which replaces the offset that says whether others read meanwhile.
         if lacks_id || (is_unprompted && reader.group().is_none() && out.ledger.readers_on(partition) > 1) {
             out.doubts.push(partition.clone());

@@ -74,10 +74,9 @@ impl Member {
     fn enter(&self, group: &Name, partition: &Partition, out: &mut Out) {
         let is_assigned = self.assigned.as_ref().is_none_or(|assigned| assigned.binary_search(partition).is_ok());
         // The newer protocols do not say how many members there are, but one that holds all of a topic is alone.
-        let count = out.ledger.topics.current(&partition.0.topic).partitions as usize;
-        let first = self.held.partition_point(|other| other.0.topic < partition.0.topic);
-        let last =
-            self.held.get(first + count.max(1) - 1).filter(|last| count > 0 && last.0.topic == partition.0.topic);
+        let count = out.ledger.topics.current(&partition.of).partitions as usize;
+        let first = self.held.partition_point(|other| other.of < partition.of);
+        let last = self.held.get(first + count.max(1) - 1).filter(|last| count > 0 && last.of == partition.of);
         let is_alone = self.group_size == SIZE_NEVER_TOLD && last.is_some();
         // There, a group's first epoch may also be 2.
         let generation = if is_alone && self.generation == 2 { (1, 2) } else { (self.generation, self.generation) };

@@ -102,7 +102,7 @@ impl Attributor {
             let is_lower = offset < known && known_at <= requested_at;
             out.doubts.extend(is_lower.then(|| partition.clone()));
             let (member, is_known) = (self.holder(&client, &group, &partition), account.is_some());
-            let topic = out.ledger.topics.current(&partition.0.topic).tag();
+            let topic = out.ledger.topics.current(&partition.of).tag();
             let commit = row.data.map(|stored| Commit { is_undated: true, ..Commit::of(stored, requested_at) });
             if is_known || commit.is_some() {
                 out.ledger.enter(&key, &self.who(id, member.unwrap_or(0)), out.now, |entry| {

@@ -19,8 +19,8 @@ impl Cluster {
     pub(super) fn place_of(&self, key: &Key) -> Place {
         let client_id = key.reader.client_id().cloned();
         let (group, topic) = (key.reader.group().cloned(), key.partition.topic().cloned());
-        let topic_id = self.ledger.topics.current(&key.partition.0.topic).id;
-        Place::new(&self.id, (&group, &client_id), &topic, key.partition.index(), topic_id)
+        let topic_id = self.ledger.topics.current(&key.partition.of).id;
+        Place::new(&self.id, (&group, &client_id), &topic, key.partition.index, topic_id)
     }
 
     /// The first copy on the partition that is owed to this group: it was made for it, or nobody had read it before.

@@ -38,8 +38,9 @@ impl Cluster {
     pub fn holdings(&self, context: &Context) -> impl Iterator<Item = Holding<Piece>> {
         let part = move |reader: &Reader, group: &Group, are_read: bool| {
             let key = |partition: &Partition| Key { reader: reader.clone(), partition: partition.clone() };
-            let own = group.accounts.iter().filter(|(_, account)| account.has_been_read() == are_read);
-            let worth = own.map(|(partition, account)| self.worth(&key(partition), group, account, context)).max()?;
+            let own = group.accounts.iter().filter(|(_, slot)| slot.has_been_read() == are_read);
+            let worth =
+                own.map(|(it, slot)| slot.peek(|account| self.worth(&key(it), group, account, context))).max()?;
             let size = self.ledger.bytes_of(reader, group)[usize::from(are_read)];
             let (holder, what) = (group.holder(are_read), Piece::Accounts { reader: reader.clone(), are_read });
             Some(Holding { worth, holder, size, what })
@@ -63,7 +64,7 @@ impl Cluster {
         match piece {
             Piece::Accounts { reader, are_read } => {
                 let mut keys = self.ledger.keys_of(&reader);
-                keys.retain(|key| self.ledger.account(key).is_some_and(|it| it.has_been_read() == are_read));
+                keys.retain(|key| self.ledger.slot(key).is_some_and(|it| it.has_been_read() == are_read));
                 keys.iter().for_each(|key| self.drop_account(key, context));
             }
             Piece::Client(client) => self.attribute(context, |attributor, out| attributor.let_go(&client, out)),

@@ -74,7 +74,7 @@ impl Cluster {
             let is_wanted = if self.settings.is_hub { is_kept_by_hub } else { self.settings.exports_runs && is_recent };
             is_wanted && scope.is_one_reader
         };
-        let mut runs = Vec::from_iter(account.runs.iter().filter(is_exported).cloned());
+        let mut runs = Vec::from_iter(account.runs.iter().filter(is_exported).map(Run::as_stored));
         runs.iter_mut().for_each(|run| run.retime(|time| time.shifted(jump)));
         let stands_at = books.read_to.or(commit.as_ref().map(|commit| commit.offset));
         let (delivered, delivered_at) = shares.and_then(|shares| shares.delivered).unzip();
@@ -89,7 +89,7 @@ impl Cluster {
             client_id: last.map_or_else(|| account.client_id.clone(), |run| run.client_id.clone()),
             topic: key.partition.topic().cloned(),
             topic_id: topic.id,
-            partition: key.partition.index(),
+            partition: key.partition.index,
             partition_count: Some(topic.partitions).filter(|count| *count > 0),
             assigned,
             fetch_offset: fetches.map(|fetches| fetches.offset).filter(|offset| *offset >= 0),

@@ -7,16 +7,13 @@ use super::{Cluster, Context};
 use crate::engine::detect::{self, Books, Scope};
 use crate::engine::event::Event;
 use crate::engine::incidents::Surroundings;
-use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Reader, Run, Stage};
+use crate::engine::ledger::{Account, Attribution, Key, MAX_FACTS, Reader, Run};
 use crate::model::Name;
 
 /// Facts that have been quiet for this long are not expected to be joined by late ones.
 const SETTLE_AFTER: Duration = Duration::from_secs(600);
 const MANY_FACTS: usize = 16;
 const SETTLE_MANY_AFTER: Duration = Duration::from_secs(15);
-/// With so many positions, a deploy that doubles their runs would cost much memory. A proxy gets its facts in order.
-const LARGE_PROXY: usize = 10_000;
-const SETTLE_IN_LARGE_PROXY_AFTER: Duration = Duration::from_secs(3);
 /// How long a reader without a commit is remembered.
 const KEEP_UNCOMMITTED_FOR: Duration = Duration::from_secs(86_400);
 
@@ -29,9 +26,10 @@ impl Cluster {
         }
     }
 
-    pub(super) fn review_outdated(&mut self, context: &mut Context) {
-        for _ in 0..self.settings.positions_a_tick {
-            let Some(key) = self.ledger.take_outdated(context.now) else { return };
+    pub(super) fn review_outdated(&mut self, most: usize, context: &mut Context) {
+        self.ledger.touch_due(context.now);
+        for _ in 0..most {
+            let Some(key) = self.ledger.take_outdated() else { return };
             self.review(&key, true, context);
         }
     }
@@ -39,12 +37,11 @@ impl Cluster {
     /// Nothing more will be seen, so nothing is worth waiting for.
     pub fn review_all_doubts(&mut self, context: &mut Context) {
         context.incidents.doubted_in(self.number).iter().for_each(|key| self.ledger.touch(key));
-        while let Some(key) = self.ledger.take_outdated(context.now) {
-            self.review(&key, true, context);
-        }
+        self.review_outdated(usize::MAX, context);
     }
 
     fn review(&mut self, key: &Key, is_published: bool, context: &mut Context) {
+        self.ledger.pack();
         let (now, id) = (context.now, self.position_key(key));
         let Some(scope) = self.scope(key, context) else { return };
         let (account, mut verdict) = (scope.account, detect::judge(scope));
@@ -59,7 +56,7 @@ impl Cluster {
             forerunner: &|run| self.forerunner(key, run),
         };
         let held_until = context.incidents.follow(&id, &surroundings, &verdict.findings);
-        if context.incidents.has_anything_on(key.partition.topic(), key.partition.index()) {
+        if context.incidents.has_anything_on(key.partition.topic(), key.partition.index) {
             let (log_start, broker) = (scope.log.start.map(|start| start.offset), scope.group.broker.as_ref());
             context.incidents.reconcile(&self.place_of(key), &mut verdict.books.ranges, log_start, broker, now);
         }
@@ -78,14 +75,9 @@ impl Cluster {
         // An open incident follows its finding for as long as there is room for the facts.
         let losses = account.shares.as_ref().map_or(0, |shares| shares.losses(scope.rule).count());
         let facts = account.runs.len() + account.reports.len() + losses;
-        let is_large = self.ledger.len() > LARGE_PROXY && !self.settings.is_hub;
-        let is_reading = |run: &Run| run.is_live() && run.stage == Stage::Served && !run.is_settled;
         let quiet_for = match () {
             () if verdict.books.is_provisional || context.incidents.is_doubting(&id) => None,
             () if facts > MANY_FACTS => Some(SETTLE_MANY_AFTER),
-            () if is_large && !has_incidents && facts > 1 && account.reader().is_some_and(is_reading) => {
-                Some(SETTLE_IN_LARGE_PROXY_AFTER)
-            }
             () => (!has_incidents && (facts > 2 || account.runs.iter().any(|run| !run.is_settled)))
                 .then_some(SETTLE_AFTER),
         };
@@ -104,7 +96,8 @@ impl Cluster {
         let is_settling = facts > MAX_FACTS || (is_published && settles_at.is_some_and(|at| at <= now));
         let Books { ranges, topic, .. } = &verdict.books;
         let settled = is_settling.then(|| (ranges.clone(), verdict.books.last_commit(), *topic, scope.rule.clone()));
-        if let Some(account) = self.ledger.account_mut(key) {
+        let has_undone = is_published && account.trouble.as_ref().is_some_and(|trouble| trouble.undone.is_some());
+        if let Some(account) = (has_undone || is_settling).then(|| self.ledger.account_mut(key)).flatten() {
             account.trouble.iter_mut().filter(|_| is_published).for_each(|trouble| trouble.undone = None);
             if let Some((ranges, commit, topic, rule)) = settled {
                 account.settle(ranges, commit, topic);
@@ -122,8 +115,7 @@ impl Cluster {
 
     fn scope<'a>(&'a self, key: &'a Key, context: &Context) -> Option<Scope<'a>> {
         let (group, log) = (self.ledger.group(&key.reader)?, self.ledger.log(&key.partition)?);
-        let (account, topic) =
-            (group.accounts.get(&key.partition)?, self.ledger.topics.current(&key.partition.0.topic));
+        let (account, topic) = (self.ledger.account(key)?, self.ledger.topics.current(&key.partition.of));
         let (now, copies_from) = (context.now, self.copies_from(key, account, &context.incidents.recoveries));
         Some(Scope {
             key,

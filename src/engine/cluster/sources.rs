@@ -20,7 +20,7 @@ const MANY_GROUPS: usize = 3;
 impl Cluster {
     pub fn polled(&mut self, ends: Answers, commits: Answers, context: &mut Context) {
         // A group that is new has no log yet to note the ends in.
-        self.learn_topics(&ends.topics, context.now, context);
+        self.learn_topics(&ends.topics, ends.requested_at.min(context.now), context);
         for (name, rows) in &commits.commits {
             for partition in Vec::from_iter(
                 rows.iter().filter(|row| row.data.is_some()).filter_map(|row| self.ledger.partition(row)),
@@ -127,7 +127,7 @@ impl Cluster {
         }
         // It moved since it was last confirmed, which dates it well enough if that was only a round ago.
         report.commit.iter_mut().for_each(|commit| commit.is_undated = !has_moved || is_first);
-        report.topic = self.ledger.topics.current(&key.partition.0.topic).tag();
+        report.topic = self.ledger.topics.current(&key.partition.of).tag();
         report.is_after_failover = self.ledger.group(&key.reader).is_some_and(|it| it.failover_at > Some(confirmed_at));
         report.is_repeated = known.is_some() && !has_moved;
         self.ledger.enter(key, who, now, |Entry { account, log, .. }| {
@@ -228,7 +228,7 @@ impl Cluster {
     }
 
     pub(super) fn is_in_current_topic(&self, key: &Key, position: &Position) -> bool {
-        position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.0.topic).id == Some(id))
+        position.topic_id.is_none_or(|id| self.ledger.topics.current(&key.partition.of).id == Some(id))
     }
 
     /// Until its first commit, a reader may have been published under its client id.
@@ -248,7 +248,7 @@ impl Cluster {
     pub fn remember(&mut self, position: Position, context: &mut Context) {
         let at = position.active_at().map_or(context.now, Time::from).min(context.now);
         let Some(key) = self.key_of(&position, at, context) else { return };
-        let topic = self.ledger.topics.current(&key.partition.0.topic);
+        let topic = self.ledger.topics.current(&key.partition.of);
         // Positions in a topic that has since been created anew are worth nothing.
         if !self.is_in_current_topic(&key, &position) {
             return;
@@ -311,10 +311,13 @@ impl Cluster {
     }
 
     /// Whose sidecars have gone or come back.
-    pub fn note_presence(&mut self, boots: &[u64]) {
-        let is_theirs =
-            |run: &Run| run.end.is_none() && run.sidecar.as_ref().is_some_and(|it| boots.contains(&it.boot));
-        self.ledger.keys(|_, account| account.runs.iter().any(is_theirs)).iter().for_each(|key| self.ledger.touch(key));
+    pub fn note_presence(&mut self, sidecars: &[Arc<Sidecar>]) {
+        let is_theirs = |run: &Run| run.end.is_none() && run.sidecar.as_ref().is_some_and(|it| sidecars.contains(it));
+        for key in self.ledger.keys(|group| sidecars.iter().any(|sidecar| group.has_runs_of(sidecar))) {
+            if self.ledger.slot(&key).is_some_and(|slot| slot.peek(|account| account.runs.iter().any(is_theirs))) {
+                self.ledger.touch(&key);
+            }
+        }
     }
 
     /// `at` is when the position's topic id was seen.

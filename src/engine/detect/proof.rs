@@ -72,13 +72,9 @@ impl Walk<'_> {
     /// It was added while the group read the topic, or a tool gave the group its first offsets and left it out.
     pub(super) fn is_owed_from_start(&self, run: &Run) -> bool {
         let Scope { group, key, .. } = self.scope;
-        let is_set_up = |other: &Run| {
-            other.generations.0 == 1
-                && was_told_an_offset(other, run)
-                && run.began_at <= other.began_at + TOLD_TOGETHER_WITHIN
-        };
+        let is_set_up = |other: &Run| other.generations.0 == 1 && run.began_at <= other.began_at + TOLD_TOGETHER_WITHIN;
         let is_left_out =
-            || run.generations.0 == 1 && group.siblings(&key.partition).any(|it| it.runs.iter().any(is_set_up));
+            || is_set_up(run) && group.was_told_beside(&key.partition, run.began_at + TOLD_TOGETHER_WITHIN, is_set_up);
         self.holder.is_none()
             && self.books.end.is_none()
             && key.reader.group().is_some()
@@ -87,8 +83,7 @@ impl Walk<'_> {
 
     /// Whether the group had a commit on another partition of the topic before this run began.
     pub(super) fn had_offsets_before(&self, run: &Run) -> bool {
-        let is_older = |other: &Run| was_told_an_offset(other, run);
-        self.scope.group.siblings(&self.scope.key.partition).any(|account| account.runs.iter().any(is_older))
+        self.scope.group.was_told_beside(&self.scope.key.partition, run.began_at + TOLD_TOGETHER_WITHIN, |_| true)
     }
 
     /// A reader that starts at an offset of its own and has not committed keeps its offsets elsewhere.
@@ -102,8 +97,4 @@ impl Walk<'_> {
         (self.scope.group.has_commits || self.books.stored_at > Time::default())
             && !self.books.reader.is_some_and(is_on_its_own)
     }
-}
-
-fn was_told_an_offset(other: &Run, by_start_of: &Run) -> bool {
-    other.told().is_some_and(|told| told.offset >= 0) && other.began_at <= by_start_of.began_at + TOLD_TOGETHER_WITHIN
 }

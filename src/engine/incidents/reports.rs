@@ -118,7 +118,7 @@ impl Incidents {
                 is_pending && (it.group.as_ref(), it.offset) == (key.reader.group(), Some(offset))
             })
         };
-        let near = self.nearby.get(&(key.partition.topic().cloned(), key.partition.index()));
+        let near = self.nearby.get(&(key.partition.topic().cloned(), key.partition.index));
         Vec::from_iter(near.into_iter().flatten().filter(is_it).cloned()).iter().for_each(|id| self.withdraw(id, now));
     }
 

@@ -71,7 +71,7 @@ impl Surroundings<'_> {
             ignores_commits: account.shares.is_some() || account.started_by() != StartedBy::Coordinator,
             topic: key.partition.topic().cloned(),
             topic_id: topic.id,
-            partition: key.partition.index(),
+            partition: key.partition.index,
             offset: found.offset,
             error: failure
                 .map(commit_failed::error_name)

@@ -1,11 +1,11 @@
 //! All the facts about one reader on one partition.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::ranges::{Ranges, Status};
+use super::ranges::{Ranges, Span, Status};
 use super::rhythm::Rhythm;
 use super::run::{Commit, End, Ending, Origin, Run, RunId, Stage, StartedBy, TopicTag};
 use super::shares::Shares;
@@ -34,9 +34,8 @@ pub struct Account {
     pub confirmed_at: Time,
     /// When it last passed a [milestone](Run::milestones).
     pub changed_at: Time,
-    /// When it is next looked at, whatever happens.
-    pub(super) due: Option<Time>,
-    pub(super) is_outdated: bool,
+    /// When a change last had it judged and published.
+    pub(super) shown_at: Time,
 }
 
 /// The ranges that an earlier hub had come to by `at`. The journal brings back some of the facts behind them, which
@@ -67,7 +66,7 @@ pub struct Report {
     pub ends_at: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Source {
     /// Someone else asked, such as a lag tool.
     #[default]
@@ -79,7 +78,7 @@ pub enum Source {
 }
 
 /// Who was in the group at a report.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Members {
     #[default]
     Unknown,
@@ -380,25 +379,33 @@ impl Account {
         }
     }
 
-    /// With the outputs' copies of what varies in size.
+    /// While it is open, and with the outputs' copies.
     pub(super) fn bytes(&self) -> usize {
         fn boxed<T>(value: &Option<Box<T>>) -> usize {
             value.as_ref().map_or(0, |_| size_of::<T>() + 16)
         }
-        let commits = self.runs.iter().map(|run| &run.commit).chain(self.reports.iter().map(|report| &report.commit));
-        let metadata = 3 * name_bytes(commits.flatten().flat_map(|commit| &commit.metadata));
         let of_run = |run: &Run| boxed(&run.end) + boxed(&run.refusal) + name_bytes(&run.client_id);
         let runs = bytes_of(&self.runs) + self.runs.iter().map(of_run).sum::<usize>();
         let shares =
             self.shares.iter().map(|it| 2 * bytes_of(&it.accepted) + bytes_of(&it.misses) + bytes_of(&it.jumps));
         let timeline = self.fetches.iter().map(|fetches| fetches.timeline.bytes());
-        let lists = bytes_of(&self.reports) + 2 * size_of_val(self.settled.iter().as_slice());
+        let lists = bytes_of(&self.reports) + size_of_val(self.settled.iter().as_slice()) + self.metadata_bytes();
         let boxes = boxed(&self.recalled) + boxed(&self.shares) + boxed(&self.trouble);
-        size_of::<Self>() + metadata + runs + lists + boxes + shares.chain(timeline).sum::<usize>()
+        size_of::<Self>() + runs + lists + boxes + shares.chain(timeline).sum::<usize>() + self.copied_bytes()
+    }
+
+    /// What the outputs' copies of it take beyond the usual.
+    pub(super) fn copied_bytes(&self) -> usize {
+        2 * self.metadata_bytes() + self.settled.iter().len().saturating_sub(1) * size_of::<Span>()
+    }
+
+    fn metadata_bytes(&self) -> usize {
+        let commits = self.runs.iter().map(|run| &run.commit).chain(self.reports.iter().map(|report| &report.commit));
+        name_bytes(commits.flatten().flat_map(|commit| &commit.metadata))
     }
 
     pub(super) fn milestones(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         self.runs.iter().for_each(|run| run.milestones().hash(&mut hasher));
         let failures = self.trouble.as_ref().and_then(|trouble| trouble.failure.as_ref()).map(|it| it.count);
         (failures, self.shares.as_ref().map(|shares| shares.misses.len())).hash(&mut hasher);

@@ -22,6 +22,8 @@ pub struct Entry<'a> {
     pub(super) topic: TopicTag,
     pub(super) next_run: &'a mut RunId,
     pub(super) now: Time,
+    /// Nothing has changed but times on which no verdict rests.
+    pub is_idle: bool,
 }
 
 /// Whom an entry is about.

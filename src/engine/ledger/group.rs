@@ -2,11 +2,12 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::account::Account;
 use super::key::Partition;
-use super::run::{MemberId, Run};
+use super::run::{MemberId, Run, Sidecar};
+use super::slot::Slot;
 use crate::engine::rules::Rule;
 use crate::model::{Holder, Name, Time, TopicRef};
 
@@ -16,7 +17,7 @@ const START_TOGETHER_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Group {
-    pub accounts: BTreeMap<Partition, Box<Account>>,
+    pub accounts: BTreeMap<Partition, Box<Slot>>,
     pub members: Vec<(MemberId, Member)>,
     /// The fewest partitions that each topic was seen to have while the group read it.
     pub topics: Vec<(TopicRef, u32)>,
@@ -28,6 +29,10 @@ pub struct Group {
     /// When it was last seen with members, or with a commit that moved.
     pub active_at: Time,
     pub has_commits: bool,
+    /// When the first of its runs began that was told an offset.
+    first_told_at: Option<Time>,
+    /// Those that have published runs of it.
+    sidecars: Vec<Weak<Sidecar>>,
     /// When it was first heard of.
     pub since: Time,
     /// The client that last added an account, and the one that last read.
@@ -44,10 +49,26 @@ pub struct Member {
     pub worked_through: Time,
     /// It has runs that have not seen it make progress.
     pub(super) has_new_runs: bool,
+    /// The first and the last partition on which it has those.
+    pub(super) without_progress: Option<(Partition, Partition)>,
     /// The first generation in which it had partitions, and when that was.
     pub arrival: Option<(i32, Time)>,
     /// The generation in which it left, and the size of the group then.
     pub departure: Option<(i32, u16)>,
+}
+
+impl Member {
+    /// Of an account that has just changed.
+    pub(super) fn note_runs(&mut self, id: MemberId, partition: &Partition, runs: &[Run]) {
+        if !runs.iter().any(|run| run.member == id && run.is_reader() && !run.has_progress) {
+            return;
+        }
+        match self.without_progress.get_or_insert_with(|| (partition.clone(), partition.clone())) {
+            (first, _) if *partition < *first => first.clone_from(partition),
+            (_, last) if *partition > *last => last.clone_from(partition),
+            _ => {}
+        }
+    }
 }
 
 impl Group {
@@ -90,9 +111,7 @@ impl Group {
 
     /// Whether the partition was added to a topic that the group was already reading.
     pub fn is_added(&self, partition: &Partition) -> bool {
-        self.topics
-            .iter()
-            .any(|(topic, count)| *topic == partition.0.topic && i64::from(*count) <= partition.index().into())
+        self.topics.iter().any(|(topic, count)| *topic == *partition.of && i64::from(*count) <= partition.index.into())
     }
 
     pub(super) fn note_topic(&mut self, topic: &TopicRef, partitions: u32) {
@@ -103,13 +122,32 @@ impl Group {
         }
     }
 
-    /// Its accounts on the other partitions of a topic.
-    pub fn siblings<'a>(&'a self, of: &'a Partition) -> impl Iterator<Item = &'a Account> {
-        let (before, after) =
-            (self.accounts.range::<Partition, _>(..of).rev(), self.accounts.range::<Partition, _>(of..).skip(1));
-        let sibling = |other: &Partition, account: &'a Account| (other.0.topic == of.0.topic).then_some(account);
-        before
-            .map_while(move |(other, it)| sibling(other, it))
-            .chain(after.map_while(move |(other, it)| sibling(other, it)))
+    /// Of an account that has just changed.
+    pub(super) fn note_runs(&mut self, runs: &[Run]) {
+        for run in runs {
+            if run.was_told_an_offset() {
+                self.first_told_at = Some(self.first_told_at.map_or(run.began_at, |at| at.min(run.began_at)));
+            }
+            if let Some(sidecar) = run.sidecar.as_ref().filter(|sidecar| !self.has_runs_of(sidecar)) {
+                self.sidecars.retain(|known| known.strong_count() > 0);
+                self.sidecars.push(Arc::downgrade(sidecar));
+            }
+        }
+    }
+
+    /// It may say so of a sidecar whose runs are gone.
+    pub fn has_runs_of(&self, sidecar: &Arc<Sidecar>) -> bool {
+        self.sidecars.iter().rev().any(|known| std::ptr::eq(known.as_ptr(), &**sidecar))
+    }
+
+    /// Whether another partition of the topic has such a run, which had begun and been told an offset `by` then.
+    pub fn was_told_beside(&self, of: &Partition, by: Time, is_match: impl Fn(&Run) -> bool) -> bool {
+        let (before, after) = (self.accounts.range(..of).rev(), self.accounts.range(of..).skip(1));
+        let is_sibling = |(other, _): &(&Partition, _)| other.of == of.of;
+        let is_told = |run: &Run| run.was_told_an_offset() && run.began_at <= by && is_match(run);
+        // Or each partition of a new group would be compared with all the others.
+        self.first_told_at.is_some_and(|at| at <= by)
+            && (before.take_while(is_sibling).chain(after.take_while(is_sibling)))
+                .any(|(_, slot)| slot.peek(|account| account.runs.iter().any(is_told)))
     }
 }

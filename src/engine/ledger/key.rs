@@ -1,11 +1,11 @@
 //! What a position is filed under: a reader and a partition.
 
-use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use wildmatch::WildMatch;
 
-use crate::model::{Name, OWN_CLIENT_ID, Row};
+use crate::model::{Name, OWN_CLIENT_ID, Row, TopicRef};
 
 /// Client ids that do not stand for one reader: the libraries' defaults, tools, and the readers of Kafka Streams that
 /// only load its state.
@@ -15,23 +15,33 @@ static COMMON_CLIENT_IDS: LazyLock<Vec<WildMatch>> = LazyLock::new(|| {
     ids.split(' ').chain(["", OWN_CLIENT_ID]).map(WildMatch::new).collect()
 });
 
-/// Shared by all who name it. The topic goes by its name wherever that is known.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Partition(pub Arc<Row>);
+/// The topic is shared by all who name it, and goes by its name wherever that is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Partition {
+    pub of: Arc<TopicRef>,
+    pub index: i32,
+}
 
 impl Partition {
     pub fn topic(&self) -> Option<&Name> {
-        self.0.topic.name()
+        self.of.name()
     }
 
-    pub fn index(&self) -> i32 {
-        self.0.partition
+    pub fn row(&self) -> Row {
+        Row { topic: TopicRef::clone(&self.of), partition: self.index, data: () }
     }
 }
 
-impl Borrow<Row> for Partition {
-    fn borrow(&self) -> &Row {
-        &self.0
+impl Ord for Partition {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let topics = if Arc::ptr_eq(&self.of, &other.of) { Ordering::Equal } else { self.of.cmp(&other.of) };
+        topics.then(self.index.cmp(&other.index))
+    }
+}
+
+impl PartialOrd for Partition {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

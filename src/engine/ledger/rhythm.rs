@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The last three intervals in milliseconds, the latest first. 0 stands for none yet.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Rhythm([u32; 3]);
 
 impl Rhythm {

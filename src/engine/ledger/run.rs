@@ -299,6 +299,10 @@ impl Run {
         if let Origin::Stored(told) = self.origin { Some(told) } else { None }
     }
 
+    pub fn was_told_an_offset(&self) -> bool {
+        self.told().is_some_and(|told| told.offset >= 0)
+    }
+
     pub fn committed(&self) -> Option<i64> {
         self.commit.as_ref().map(|commit| commit.offset)
     }
@@ -322,6 +326,12 @@ impl Run {
         let obstacles = (self.refusal.as_ref().map(|refusal| refusal.offset), self.epoch_end.is_some());
         let work = (self.records_end > self.from, commit, self.is_voided, self.has_progress);
         (self.id, start, obstacles, work, self.ending().map(std::mem::discriminant))
+    }
+
+    /// Without what neither the folder nor the journal keeps of it.
+    pub fn as_stored(&self) -> Self {
+        let commit = self.commit.clone().map(|commit| Commit { is_undated: false, ..commit });
+        Self { commit, client_id: None, sidecar: None, is_settled: false, ..self.clone() }
     }
 
     /// Takes its times to another clock.

@@ -83,7 +83,7 @@ const FLOODS: [fn(&World, &App, usize) -> Observation; 8] = [
         Observation::Commit(Commit { transaction, ..commit_many(world, app, "one".into(), 300, ErrorCode(0)) })
     },
     |_, app, number| {
-        let assigned = Some(Vec::from_iter((100..130).map(|partition| Row { partition, ..app.row(()) })));
+        let assigned = Some(Vec::from_iter((100..160).map(|partition| Row { partition, ..app.row(()) })));
         let (group, timeout) = (format!("g{number}").into(), Some(Duration::from_secs(600)));
         Observation::Membership(Membership { group, member: "m".into(), timeout, assigned, ..Membership::default() })
     },
@@ -145,7 +145,7 @@ fn a_reader_that_was_let_go_of_goes_on_without_a_false_alarm() {
     world.commit(&app, 100);
     for _ in 0..3 {
         // It holds far more than its share itself.
-        let assigned = Some(Vec::from_iter((0..9_000).map(|partition| Row { partition, ..app.row(()) })));
+        let assigned = Some(Vec::from_iter((0..15_000).map(|partition| Row { partition, ..app.row(()) })));
         let member = Membership { group: app.group.clone(), member: app.member(), assigned, ..Membership::default() };
         world.observe(&app.coordinator, Observation::Membership(member));
     }

@@ -91,11 +91,12 @@ fn a_partition_keeps_a_limited_number_of_groups() {
 
 #[test]
 fn positions_beyond_one_ticks_share_come_with_the_next_and_none_is_starved() {
-    let mut world = World::with(Settings { positions_a_tick: 2, ..Settings::default() }, 0..1000);
+    let mut world = World::with_log(0..1000);
     let apps = ["a", "b", "c"].map(|topic| App { topic: TopicRef::Name(topic.into()), ..world.app("billing") });
     let mut commits_after_a_tick = |offset| {
         apps.iter().for_each(|app| world.commit(app, offset));
-        let mut positions = world.all_positions();
+        world.step(Input::TickReporting(2));
+        let mut positions = Vec::from_iter(world.positions.values());
         positions.sort_by_key(|position| position.topic.clone());
         Vec::from_iter(positions.iter().filter_map(|position| position.committed_offset))
     };

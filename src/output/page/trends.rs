@@ -30,8 +30,8 @@ pub struct Trends(Mutex<HashMap<Key, Vec<Sample>>>);
 impl Trends {
     pub fn sample(&self, views: &Views, now: Timestamp, budget: Budget) {
         let mut lags: HashMap<Key, f64> = HashMap::new();
-        views.each_position(|position| {
-            if let Some((group, lag)) = position.group.clone().zip(position.lag) {
+        views.each_packed(|position| {
+            if let Some((group, lag)) = position.group.clone().zip(position.lag()) {
                 *lags.entry((position.cluster_id.clone(), group)).or_default() += lag as f64;
             }
         });

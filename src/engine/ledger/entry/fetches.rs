@@ -31,6 +31,7 @@ impl Entry<'_> {
         } else if let Some(origin) = origin {
             index = self.go_on(index, origin);
         }
+        self.is_idle = fetch.continues && self.is_caught_up(index, offset);
         let (log_start, log_end, topic) = (self.log.start, self.log.end, self.topic);
         let run = self.run(index);
         if run.can_resume() {
@@ -67,6 +68,7 @@ impl Entry<'_> {
         let silence =
             if fetches.asked_at <= fetches.answered_at { fetch.at.since(fetches.answered_at) } else { Duration::ZERO };
         fetches.since = if silence > if has_gone_back { BREATH } else { PAUSE } { fetch.at } else { fetches.since };
+        self.is_idle &= silence <= PAUSE;
         fetches.resumed_at = if silence > BREATH { -1 } else { fetches.resumed_at };
         self.account.runs[index].has_read_on |= std::mem::replace(&mut fetches.offset, offset) != offset;
         (fetches.asked_at, self.member.fetched_at) = (fetch.at, fetch.at);
@@ -90,6 +92,7 @@ impl Entry<'_> {
         let Some(index) = self.index_of(id).filter(|index| is_awaited(&self.account.runs[*index])) else {
             return;
         };
+        self.is_idle = records.is_none() && self.is_caught_up(index, offset);
         let (start, end, now) = (self.log.start.map(|start| start.offset).or(own_start), self.log.end, self.now);
         let run = self.run(index);
         if run.stage < Stage::Served {
@@ -207,6 +210,15 @@ impl Entry<'_> {
             (before.id, before.position, before.sent, before.records_end) = (id, resumed_at, resumed_at, resumed_at);
             before.commit.take_if(|commit| commit.offset > resumed_at);
         }
+    }
+
+    /// Whether the run is asking for `offset` again, with nothing to read and nothing to commit.
+    fn is_caught_up(&self, index: usize, offset: i64) -> bool {
+        let (run, log) = (&self.account.runs[index], &self.log);
+        (run.stage, run.sight, run.position, &run.end) == (Stage::Served, Sight::Whole, offset, &None)
+            && self.account.fetches.as_ref().is_some_and(|it| it.offset == offset && it.backlog.is_none())
+            && self.account.trouble.is_none()
+            && (log.end.map(|end| end.offset), log.outdated_since, log.held_back_since) == (Some(offset), None, None)
     }
 
     /// Where a run must begin for this fetch, if it does not go on with `run`.

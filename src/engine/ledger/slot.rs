@@ -1,0 +1,92 @@
+//! An account where it lies. Only those in use are open, and the rest are [packed](super::packing).
+
+use std::cell::{Cell, OnceCell};
+use std::sync::Arc;
+
+use super::account::Account;
+use super::packing::{Pack, Stream};
+use super::run::Sidecar;
+use crate::model::{Name, Time, beyond_usual};
+
+pub struct Slot {
+    open: OnceCell<Box<Account>>,
+    /// Empty once the open account may differ from it.
+    packed: Box<[u8]>,
+    /// Many accounts share these, so they are kept beside the bytes.
+    client_id: Option<Name>,
+    sidecar: Option<Arc<Sidecar>>,
+    /// What is asked of all accounts at once, as it was when they were packed.
+    copied_bytes: u32,
+    has_been_read: bool,
+    /// It is among those that the ledger will pack next.
+    pub(super) is_listed: Cell<bool>,
+    /// When it is next looked at, whatever happens.
+    pub(super) due: Option<Time>,
+    pub(super) is_outdated: bool,
+}
+
+impl Slot {
+    pub(super) fn new(account: Account) -> Self {
+        let (packed, client_id, sidecar, copied_bytes, has_been_read, is_listed, due, is_outdated) = Default::default();
+        let open = Box::new(account).into();
+        Self { open, packed, client_id, sidecar, copied_bytes, has_been_read, is_listed, due, is_outdated }
+    }
+
+    /// For a look at many accounts, which must not leave them open.
+    pub fn peek<T>(&self, look: impl FnOnce(&Account) -> T) -> T {
+        match self.open.get() {
+            Some(account) => look(account),
+            None => look(&self.unpack()),
+        }
+    }
+
+    pub fn has_been_read(&self) -> bool {
+        self.open.get().map_or(self.has_been_read, |account| account.has_been_read())
+    }
+
+    /// With the outputs' copies of what varies in size.
+    pub(super) fn bytes(&self) -> usize {
+        let open = self.open.get().map_or(0, |account| account.bytes());
+        let packed = self.packed.len() + 16 + self.copied_bytes as usize + beyond_usual(&self.client_id);
+        size_of::<Self>() + open + if self.packed.is_empty() { 0 } else { packed }
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.open.get_or_init(|| Box::new(self.unpack()))
+    }
+
+    pub(super) fn account_mut(&mut self) -> &mut Account {
+        self.account();
+        self.packed = Box::default();
+        self.open.get_mut().map_or_else(|| unreachable!("it has just been opened"), |account| &mut **account)
+    }
+
+    pub(super) fn into_account(mut self) -> Account {
+        std::mem::take(self.account_mut())
+    }
+
+    /// Few accounts have trouble, shares or runs of two sidecars, and those stay open.
+    pub(super) fn pack(&mut self, buffer: &mut Vec<u8>) {
+        if let Some(account) = self.open.get().filter(|_| self.packed.is_empty()) {
+            let mut sidecars = account.runs.iter().filter_map(|run| run.sidecar.as_ref());
+            let sidecar = sidecars.next();
+            let is_only = |other| sidecar.is_some_and(|sidecar| Arc::ptr_eq(sidecar, other));
+            if account.trouble.is_some() || account.shares.is_some() || !sidecars.all(is_only) {
+                return;
+            }
+            let client_id = account.runs.last().and_then(|run| run.client_id.as_ref()).or(account.client_id.as_ref());
+            buffer.clear();
+            let mut out = Stream::new(std::mem::take(buffer), client_id, sidecar);
+            Account::pack(account, &mut out);
+            *buffer = out.bytes;
+            (self.packed, self.client_id, self.sidecar) = (buffer[..].into(), client_id.cloned(), sidecar.cloned());
+            (self.copied_bytes, self.has_been_read) = (account.copied_bytes() as u32, account.has_been_read());
+        }
+        self.open.take();
+    }
+
+    fn unpack(&self) -> Account {
+        let mut input = Stream::new(&*self.packed, self.client_id.as_ref(), self.sidecar.as_ref());
+        Account::unpack(&mut input).unwrap_or_else(|| unreachable!("an account was packed wrongly"))
+    }
+}

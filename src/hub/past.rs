@@ -1,0 +1,97 @@
+//! Bounds the work for each period of the journal's past, so that a large hub catches up about as fast as it can read.
+//!
+//! Runs that begin, end or go back are judged as they come. But of a reader that simply reads on, only the last advance
+//! matters, and nobody is waiting for its position. A hub with few positions is never held back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::engine::{Advance, Input, Position, Sidecar};
+use crate::model::{Name, bytes_of, name_bytes};
+
+/// `export --at` gets a commit from every such period, of the positions that were reported in it.
+pub const PERIOD: SignedDuration = SignedDuration::from_secs(30);
+pub const ROWS_A_PERIOD: usize = 5_000;
+
+pub struct Past {
+    rows_a_period: usize,
+    period_began_at: Timestamp,
+    advances_left: usize,
+    pub positions_left: usize,
+    /// By the reader's name, the sidecar's process, and what else tells its topics apart.
+    held: BTreeMap<(Option<Name>, u64, [Option<Name>; 3]), Advances>,
+    bytes_left: usize,
+}
+
+/// Of one reader on one topic, which the position names.
+pub struct Advances(pub Arc<Sidecar>, pub Box<Position>, pub Vec<Advance>);
+
+impl Past {
+    pub fn new(rows_a_period: usize, bytes_left: usize) -> Self {
+        let (period_began_at, advances_left, positions_left, held) = Default::default();
+        Self { rows_a_period, period_began_at, advances_left, positions_left, held, bytes_left }
+    }
+
+    pub fn advance_to(&mut self, now: Timestamp) {
+        if now.duration_since(self.period_began_at) >= PERIOD {
+            self.period_began_at = now;
+            [self.advances_left, self.positions_left] = [self.rows_a_period; 2];
+        }
+    }
+
+    /// Gives them back if there is time for them now, or no room to hold them.
+    pub fn hold(&mut self, mut new: Advances) -> Option<Input> {
+        let Advances(sidecar, names, rows) = &mut new;
+        let topic = [&names.cluster_id, &names.group, &names.topic].map(Clone::clone);
+        let key = (name_of(names), sidecar.boot, topic);
+        if let Some(older) = self.held.remove(&key) {
+            self.bytes_left += older.bytes();
+            rows.sort_by_key(|row| row.partition);
+            let is_last = |row: &Advance| rows.binary_search_by_key(&row.partition, |new| new.partition).is_err();
+            let kept = Vec::from_iter(older.2.into_iter().filter(is_last));
+            rows.reserve_exact(kept.len());
+            rows.extend(kept);
+        }
+        if let Some(left) = self.advances_left.checked_sub(rows.len()) {
+            self.advances_left = left;
+        } else if let Some(left) = self.bytes_left.checked_sub(new.bytes()) {
+            self.bytes_left = left;
+            self.held.insert(key, new);
+            return None;
+        }
+        Some(new.into())
+    }
+
+    /// Those that must come before this position: what one sidecar has said of its reader, or what all have.
+    pub fn release(&mut self, position: &Position, boot: Option<u64>) -> Vec<Input> {
+        let name = name_of(position);
+        let after = self.held.range((name.clone(), boot.unwrap_or(0), Default::default())..).map(|(key, _)| key);
+        let keys = Vec::from_iter(after.take_while(|key| key.0 == name && boot.is_none_or(|it| it == key.1)).cloned());
+        let released = keys.iter().filter_map(|key| self.held.remove(key));
+        released.inspect(|advances| self.bytes_left += advances.bytes()).map(Into::into).collect()
+    }
+
+    pub fn release_all(self) -> impl Iterator<Item = Input> {
+        self.held.into_values().map(Into::into)
+    }
+}
+
+impl Advances {
+    fn bytes(&self) -> usize {
+        let Position { cluster_id, group, client_id, topic, .. } = &*self.1;
+        let names = name_bytes([cluster_id, group, client_id, topic].into_iter().flatten());
+        2 * size_of::<Position>() + names + bytes_of(&self.2)
+    }
+}
+
+impl From<Advances> for Input {
+    fn from(Advances(sidecar, names, rows): Advances) -> Self {
+        Self::Advanced(sidecar, names, rows)
+    }
+}
+
+fn name_of(position: &Position) -> Option<Name> {
+    position.group.clone().or_else(|| position.client_id.clone())
+}
