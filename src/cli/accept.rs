@@ -20,10 +20,10 @@ pub struct Args {
     /// The incidents to close; the start of an id is enough
     #[arg(value_name = "ID", group = "losses")]
     ids: Vec<String>,
-    /// Close every open loss of this group
+    /// Close every open or expired loss of this group that is above info
     #[arg(long, group = "losses", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Why its records need not come back; it is kept with the incident
+    /// Why its records need not come back, in up to 500 characters; it is kept with the incident for good
     #[arg(long, value_name = "TEXT")]
     reason: String,
     #[command(flatten)]

@@ -16,7 +16,12 @@ const EXAMPLES: &str = "Examples:
   offsetwatch audit --group billing --since 25h --until 1h --url offsetwatch-hub:9640 --output json
   offsetwatch audit --group billing --state-dir /var/lib/offsetwatch --output markdown > audit.md
 
-The exit status is 0 if every offset was consumed or recovered, and 3 if any was missed or cannot be vouched for.";
+--since and --until refer to when the group passed the offsets, not to when the records were written, and the
+statuses are always today's. Consecutive periods leave no offset out. A loss that may lie on either side of an
+end counts as inside, and the period widens where history has been thinned.
+
+The exit status is 0 if every offset was consumed or recovered, and 3 if any was missed or cannot be vouched
+for, even in an accepted loss. It is 1 if the source is unreadable, or does not know the group or topic.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -31,9 +31,16 @@ use crate::report::words::count;
 const EXAMPLES: &str = "Examples:
   offsetwatch capture incident.pcap --state-dir incident    then ask that folder, as in `offsetwatch audit`
   tcpdump -i any -U -w - tcp port 9092 | offsetwatch capture -
+  mergecap -w - *.pcap | offsetwatch capture -              for rotated files; use zcat for a compressed one
 
-A file is read to its end, by the packets' own times. From a pipe, the page, metrics, webhook, journal and probe work
-as in `offsetwatch run`.";
+A file is read to its end, by the packets' own times. From a pipe, the page, metrics, webhook, journal and probe
+work as in `offsetwatch run`, and an incident shows 3 to 5 seconds after its packets. The probe runs only while
+the packets are within 10 seconds of this host's clock.
+
+It reads IPv4 and IPv6 over Ethernet, VLANs, Linux cooked links, BSD loopback or raw IP, but opens no tunnels.
+It refuses a state folder whose history is later than the first packet.
+
+The exit status is 1 for damaged input, or results that could not be written. --fail-on works as for `run`.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -17,7 +17,10 @@ const EXAMPLES: &str = "Examples:
   kubectl logs -l app=billing -c offsetwatch --tail=-1 |
     offsetwatch export --group billing --before-incident 583d349f0ef8 --format json --from-log -
 
-The exit status is 3 if it wrote a plan that is known to lack some partitions.";
+--before-incident covers the whole event, on all of the group's partitions. A lost offset that no checkpoint
+caught has no leader epoch or metadata. CSV refuses names that a spreadsheet or a terminal would act on.
+
+The exit status is 3 if it wrote a plan that is known to lack some partitions, and 1 if it knows no commit.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -13,7 +13,11 @@ use crate::report::{groups, watched};
 const EXAMPLES: &str = "Examples:
   offsetwatch groups
   offsetwatch groups billing --url billing-7f9c:9640
-  offsetwatch groups --state-dir /var/lib/offsetwatch --output json";
+  offsetwatch groups --state-dir /var/lib/offsetwatch --output json
+
+ASSIGNED counts the partitions that have a reader, out of those seen. LAG is the sum over the partitions, with
+a + if some are unknown, and LAG-TIME is the largest lag in seconds. A reader with no known group is listed as
+(client ID).";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

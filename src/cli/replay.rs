@@ -27,13 +27,20 @@ const EXAMPLES: &str = "Examples:
   offsetwatch replay --topic orders --partition 0 --from 400 --to 1000 --bootstrap kafka:9092 \\
       --to-topic orders-retry --execute
 
-The exit status is 3 if it delivered what was left, but retention had deleted part of the range,
-or the target has deleted copies.";
+--group includes notes and accepted losses, but not what preceded a new group's first start.
+You need --resume-from to continue on stdout, to copy again what the target has deleted, and for a re-created
+topic before Kafka 2.8. It waits 30 seconds for an open transaction, and waits out quotas. It refuses records
+above 32 MiB, and batches from before Kafka 0.11.
+
+Exit status:
+  0  all is delivered, by this run or an earlier one, apart from what was accepted or deleted before the loss
+  1  retention has taken all that was left, a range could not be delivered, or the copies could not be reported
+  3  part of a range was already deleted, or the target has deleted copies or is too small to keep them";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// An existing topic to write the records to [default: stdout, as JSON lines]
+    /// An existing topic, other than the source, to write the records to [default: stdout, as JSON lines]
     #[arg(long, value_name = "TOPIC", value_parser = NonEmptyStringValueParser::new())]
     to_topic: Option<String>,
     /// Deliver the records; without this, it only says what it would deliver

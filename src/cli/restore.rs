@@ -19,7 +19,15 @@ const MAX_PLAN_BYTES: u64 = 64 << 20;
 const WIDTH: usize = 110;
 const EXAMPLES: &str = "Examples:
   offsetwatch restore plan.json --bootstrap kafka:9092                       shows what would change
-  offsetwatch restore plan.json --bootstrap kafka:9092 --wait 2m --execute   once the group has stopped";
+  offsetwatch restore plan.json --bootstrap kafka:9092 --wait 2m --execute   once the group has stopped
+
+A table's columns may be separated by commas, semicolons, tabs, bars or spaces, so you can also paste the output
+of `offsetwatch groups GROUP` or of `restore` itself. Under a header they may be in any order. The offset comes
+from a column such as target or new-offset, or else from offset, or else from one such as current-offset.
+
+It changes nothing and exits with 1 if the group has members, if an offset is outside the log, or if the plan
+names another cluster, another topic id or an unknown partition. It also exits with 1 if Kafka refuses only some
+partitions, which it names. A plan that is empty, contradicts itself or has a negative offset gives 2.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -23,6 +23,15 @@ const EXAMPLES: &str = "Examples:
   offsetwatch run --route :9093=kafka-1:9092              for a broker that advertises the proxy
   offsetwatch run --bootstrap kafka:9092 --fail-on warning -- ./gradlew test
 
+With --fail-on, the exit status is the first of these that applies:
+  2         the usage was wrong, and CMD was not started
+  126, 127  CMD could not be started
+  CMD's     CMD failed; if a signal ended it, 128 plus the signal's number
+  3         there was an incident of that severity or worse, even one that has closed
+  1         there is no verdict: no consumer fetched through the proxy, or a blind spot hid traffic
+The proxy and the page then take free ports, stdout carries no events, and only warnings are logged. Flags and
+variables can change that, but a settings file cannot. Signals go to CMD, and there is no state folder.
+
 Flags and --set win over OFFSETWATCH__SECTION__KEY variables, which win over the file.";
 
 #[derive(clap::Args)]
@@ -41,7 +50,8 @@ pub struct Args {
     /// direct, unless offsetwatch adds TLS
     #[arg(long, value_name = "PORT[,A-B]")]
     intercept_ports: Vec<String>,
-    /// With --intercept-ports: become this user and group, rather than stay root without capabilities
+    /// With --intercept-ports: become this user and group, rather than stay root without capabilities. It needs
+    /// SETUID and SETGID, and keeps the supplementary groups other than 0
     #[arg(long, value_name = "UID")]
     run_as: Option<String>,
     /// Where clients connect [default: 127.0.0.1:19092]

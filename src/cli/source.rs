@@ -20,13 +20,14 @@ pub struct SourceArgs {
 #[derive(clap::Args)]
 #[group(id = "source", multiple = false)]
 struct Place {
-    /// A running offsetwatch [default: its admin address, http://127.0.0.1:9640]
+    /// A running offsetwatch [default: $OFFSETWATCH__ADMIN__LISTEN, or http://127.0.0.1:9640]
     #[arg(long, value_name = "URL", value_parser = parse_url, help_heading = HEADING)]
     url: Option<Url>,
     /// The folder of `run --state-dir`, whether or not that still runs
     #[arg(long, value_name = "DIR", help_heading = HEADING)]
     state_dir: Option<PathBuf>,
-    /// What a log collector kept of stdout, or - for stdin; may be repeated
+    /// What a log collector kept of stdout, or - for stdin; may be repeated. It may be gzipped or UTF-16, unordered,
+    /// mixed with other lines, prefixed, wrapped in JSON or CSV, or split by Docker or Kubernetes
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     from_log: Vec<PathBuf>,
 }
@@ -34,7 +35,7 @@ struct Place {
 /// For a command that needs a running offsetwatch.
 #[derive(clap::Args)]
 pub struct UrlArgs {
-    /// A running offsetwatch [default: its admin address, http://127.0.0.1:9640]
+    /// A running offsetwatch [default: $OFFSETWATCH__ADMIN__LISTEN, or http://127.0.0.1:9640]
     #[arg(long, value_name = "URL", value_parser = parse_url)]
     url: Option<Url>,
     /// The token, for an offsetwatch that has admin.token_file [default: $OFFSETWATCH__ADMIN__TOKEN_FILE]
