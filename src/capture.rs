@@ -6,6 +6,7 @@
 //!
 //! A lost packet shows only by what follows it, and other connections go on meanwhile. So all that is read waits in
 //! the [`backlog`], and the engine hears of a gap at the time when it began.
+//! Packets may be repeated, reordered by up to 2 seconds, or seen on two interfaces.
 
 mod backlog;
 mod connections;

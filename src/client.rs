@@ -1,4 +1,5 @@
 //! offsetwatch's own Kafka client: a dozen kinds of request, and no group membership.
+//! rdkafka would add a second TLS stack for that little.
 //!
 //! A question about many partitions or groups gives a stream with one result for each, in the order in
 //! which their brokers answer. Collect it into a map to wait for all.

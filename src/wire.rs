@@ -2,6 +2,9 @@
 //!
 //! Each API has a file that gives its versions and the [`layout`] of its messages. The [`Walker`]
 //! follows a layout over a frame's pieces and keeps only what the layout asks for.
+//!
+//! kafka-protocol does not serve here: it needs whole frames, allocates from counts on the wire, and lacks versions
+//! that current clients send. It supplies API keys and error codes, and is the oracle in the property tests.
 
 pub mod addresses;
 pub mod api_versions;

@@ -1,5 +1,7 @@
 //! Amazon MSK's IAM logins. Each is a request for `kafka-cluster:Connect`, signed with AWS Signature Version 4, which
 //! the broker has AWS check. `AWS_MSK_IAM` sends its parameters as JSON, and OAUTHBEARER its URL as the token.
+//!
+//! reqsign does the signing, because it adds five crates where `aws-config` adds over twenty.
 
 mod credentials;
 mod sources;
