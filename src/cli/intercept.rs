@@ -10,7 +10,9 @@ use crate::proxy::intercept::{self, Direct, Kind, Redirect};
 pub enum Action {
     /// Redirect this network namespace's outgoing Kafka connections; replaces an earlier install
     #[command(
-        after_help = "Example:\n  offsetwatch intercept install --ports 9092-9094 --to-port 19092 --exempt-uid 1337"
+        after_help = "Example:\n  offsetwatch intercept install --ports 9092-9094 --to-port 19092 --exempt-uid 1337\n\n\
+                      A network namespace has one rule. `run --intercept-ports` replaces this one,\n\
+                      and a second proxy with that flag is refused."
     )]
     Install {
         /// The brokers' ports

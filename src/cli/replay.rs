@@ -29,8 +29,11 @@ const EXAMPLES: &str = "Examples:
 
 --group includes notes and accepted losses, but not what preceded a new group's first start.
 You need --resume-from to continue on stdout, to copy again what the target has deleted, and for a re-created
-topic before Kafka 2.8. It waits 30 seconds for an open transaction, and waits out quotas. It refuses records
-above 32 MiB, and batches from before Kafka 0.11.
+topic before Kafka 2.8.
+
+A replay waits 30 seconds for an open transaction, and waits out quotas. If the target refuses a record as too
+large, it tries once more with the strongest compression. It refuses records above 32 MiB, and batches from
+before Kafka 0.11.
 
 Exit status:
   0  all is delivered, by this run or an earlier one, apart from what was accepted or deleted before the loss
