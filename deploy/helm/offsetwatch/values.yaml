@@ -1,6 +1,8 @@
-# docs/kubernetes.md explains these. Only `bootstrap` is required.
+# docs/kubernetes.md shows how to use these. Only `bootstrap` is required.
+# A release with another name than offsetwatch, such as east, has objects like offsetwatch-east-hub.
 
 # The brokers of one cluster: HOST:PORT, or a list of them.
+# Pods in other namespaces get a bare Service name with the release's namespace added.
 bootstrap: ""
 
 image:
@@ -17,10 +19,12 @@ ipv6: false
 # Where people reach the hub's page, for the links in alerts and webhooks. The default is the hub's Service.
 pageUrl: ""
 
-# An existing Secret whose key `token` guards the page and the API. Without it the chart generates one.
+# An existing Secret whose key `token` guards the page and the API. Without it the chart generates one,
+# which upgrades keep.
 tokenSecret: ""
 
 # TLS towards the brokers, from existing Secrets with PEM files. Naming a Secret turns it on.
+# Proxies take TLS for the application's traffic from here alone, even if a client.properties says SASL_SSL.
 tls:
   # Alone, this trusts the public roots.
   enabled: false
@@ -35,9 +39,10 @@ tls:
 clientSecret: ""
 
 # Settings of config/offsetwatch.toml for every process, such as {detect: {commit_stalled_after: 10m}}.
+# The chart refuses unknown keys and malformed values.
 settings: {}
 
-# The [[groups]] rules of that file, such as [{name: billing, strict: true}].
+# The [[groups]] rules of that file, such as [{name: billing, strict: true}]. They may take up to 64 KiB.
 groups: []
 
 hub:
@@ -45,6 +50,7 @@ hub:
   replicas: 1
   # These win over `settings`.
   settings: {}
+  # An upgrade cannot change these.
   storage:
     size: 4Gi
     # The default is the cluster's.
@@ -57,14 +63,17 @@ hub:
 # The topic through which proxies tell the hub what they see. `createTopic` and injection turn it on too.
 journal:
   enabled: false
+  # Releases whose journals share a cluster each need their own.
   topic: offsetwatch-journal
   # Another cluster for it, and a Secret like `clientSecret` that is mounted at /etc/offsetwatch/journal.
   bootstrap: ""
   clientSecret: ""
-  # Runs a job that creates the topic, unless it exists.
+  # Runs a job that creates the topic, unless it exists. It uses the hub's credentials, which then need the
+  # ACL Create on the topic. If the job fails, delete it and upgrade again.
   createTopic: false
   job:
-    # It needs bash and /opt/kafka/bin/kafka-topics.sh.
+    # It needs bash and /opt/kafka/bin/kafka-topics.sh. That is a Java tool, so a client key must be PKCS#8,
+    # and MSK's IAM login needs an image with AWS's library.
     image: apache/kafka:4.4.0
     partitions: 12
     # 0 leaves it to the brokers.
@@ -75,6 +84,7 @@ journal:
       limits: {memory: 512Mi}
 
 # Where the hub posts incidents: an existing Secret with the key `url`, or a URL that the chart puts into one.
+# Without a journal, the hop posts its own too.
 webhook:
   secret: ""
   url: ""
@@ -85,27 +95,35 @@ webhook:
 injection:
   enabled: false
   # false leaves out the MutatingAdmissionPolicy, for clusters that lack it. The patches remain.
+  # That API is on from Kubernetes 1.36. In 1.34 and 1.35, the API server needs
+  # --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true.
   policy: true
   # The label's value. The default is "true", or the release's name if another release has taken that.
   label: ""
   # Limits the policy to the namespaces that match.
   namespaceSelector: {}
-  # What a pod gets unless its annotations say otherwise. The Secrets are those of the pod's namespace.
-  # gateway or transparent.
+  # From here to tokenSecret, a pod's annotation overrides the value, as offsetwatch/ca-secret does caSecret.
+  # The Secrets are those of the pod's namespace. A pod waits for a missing CA or certificate, but starts
+  # without the others.
+
+  # gateway, which meets the Pod Security level `restricted`, or transparent, which needs `privileged`.
   mode: gateway
   # Transparent mode: every port that a broker advertises, such as "9092,9100-9110". The default is those of `bootstrap`.
   ports: ""
   # Gateway mode: a variable that is set to the sidecar's address in the pod's containers.
   bootstrapVariable: ""
-  # The default is the name in tls.caSecret.
+  # The brokers' CA, by default the name in tls.caSecret, and the application's client certificate.
+  # Either turns TLS on, and a transparent sidecar then does not fail open.
   caSecret: ""
   certSecret: ""
+  # A client.properties for the sidecar's own connections, and one for the journal alone.
   clientSecret: ""
   journalSecret: ""
   # Without it, a sidecar's own page and API are closed.
   tokenSecret: ""
   settings: {}
-  # A CPU limit would delay the traffic.
+  # A CPU limit would delay the traffic. Only if all of a pod's containers have one does the sidecar take
+  # the first one's. A Guaranteed pod becomes Burstable, unless these requests equal the limits.
   resources:
     requests: {cpu: 70m, memory: 32Mi}
     limits: {memory: 320Mi}
@@ -127,7 +145,8 @@ hop:
   resources:
     requests: {cpu: 550m, memory: 96Mi}
     limits: {memory: 512Mi}
-  # Holds up the drain of the hop's node until `kubectl rollout restart` has moved the hop.
+  # An eviction would cut off every client, so this holds up the drain of the hop's node until
+  # `kubectl rollout restart` has moved the hop. Turn it off if nodes must drain unattended.
   podDisruptionBudget:
     enabled: true
   networkPolicy:
@@ -143,11 +162,13 @@ podMonitor:
   labels: {}
   interval: 15s
 
-# It turns the PodMonitor on too, since its rules select that one's jobs.
+# It turns the PodMonitor on too, since its rules select that one's jobs. With a journal, they take incidents
+# only from the hub, so a loss pages once.
 prometheusRule:
   enabled: false
   labels: {}
-  # A copy of the docs folder for the runbook links. The default is the manual that the hub serves.
+  # A copy of the docs folder for the runbook links. The default is the manual that the hub serves,
+  # which does not open while the hub is down.
   docsUrl: ""
 
 # A ConfigMap for Grafana's dashboard loader.
@@ -159,6 +180,7 @@ dashboard:
 pods:
   labels: {}
   annotations: {}
+  # For MSK's IAM login, give keys here or a role in serviceAccount.
   env: []
   envFrom: []
   nodeSelector: {}
