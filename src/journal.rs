@@ -44,7 +44,7 @@ impl Journal {
     /// `doing` is "written" or "read".
     fn report(&self, doing: &str, error: &Error, coverage: &Coverage) {
         let advice = match error {
-            Error::UnknownTopic(_) => "; offsetwatch does not create it: see docs/fleet.md",
+            Error::UnknownTopic(_) => "; offsetwatch does not create it: see docs/deployment.md#running-a-hub",
             Error::WantsCredentials { .. } | Error::WantsTls { .. } => " or journal.command_config",
             _ => "",
         };

@@ -10,13 +10,12 @@ macro_rules! pages {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),*] };
 }
 
-const PAGES: [(&str, &str); 10] = pages![
+const PAGES: [(&str, &str); 9] = pages![
     "getting-started",
     "alerts",
     "incidents",
     "recovery",
     "deployment",
-    "fleet",
     "kubernetes",
     "security",
     "reference",
@@ -50,7 +49,7 @@ pub fn linked(words: &str) -> Markup {
     }
 }
 
-/// For `fleet.md#polling`, if that page is built in.
+/// For `deployment.md#polling`, if that page is built in.
 fn href(reference: &str) -> Option<String> {
     let (name, anchor) = reference.split_once(".md")?;
     let is_anchor = anchor.is_empty() || anchor.starts_with('#');

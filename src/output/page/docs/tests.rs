@@ -24,8 +24,8 @@ fn every_runbook_is_a_link_to_a_heading() {
 #[test]
 fn only_what_is_built_in_becomes_a_link() {
     let page =
-        render("alerts", "# The page's `x`\n[a](#b) [c](fleet.md#d) [e](../src/f.rs) ![g](h.png) <i>").into_string();
-    let links = "<a href=\"?doc=alerts#b\">a</a> <a href=\"?doc=fleet#d\">c</a> e g &lt;i&gt;";
+        render("alerts", "# The page's `x`\n[a](#b) [c](security.md#d) [e](../src/f.rs) ![g](h.png) <i>").into_string();
+    let links = "<a href=\"?doc=alerts#b\">a</a> <a href=\"?doc=security#d\">c</a> e g &lt;i&gt;";
     assert_eq!(page, format!("<h1 id=\"the-pages-x\">The page's <code>x</code></h1>\n<p>{links}</p>\n"));
     assert_eq!(linked("docs/x.md <b>").into_string(), "docs/x.md &lt;b&gt;");
 }
