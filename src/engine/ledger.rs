@@ -67,8 +67,9 @@ pub struct Ledger {
     groups: HashMap<Reader, Group>,
     positions: usize,
     next_run: RunId,
-    /// Accounts that have been used since the last were packed.
-    open: RefCell<Vec<Key>>,
+    /// Accounts that are to be packed, those that have been open longest first, and room to do that in.
+    open: RefCell<VecDeque<Key>>,
+    buffer: Vec<u8>,
     /// Accounts that have passed a milestone, and must be judged at once.
     urgent: Vec<Key>,
     /// Accounts that have changed in any way, those that have waited longest first.
@@ -335,14 +336,13 @@ impl Ledger {
 
     /// Call it between any two of many accounts that are read.
     pub fn pack(&mut self) {
-        if self.open.get_mut().len() <= MAX_OPEN {
-            return;
-        }
-        let mut buffer = Vec::new();
-        for key in self.open.take() {
-            let Some(slot) = self.slot_mut(&key) else { continue };
-            slot.is_listed.set(false);
-            slot.pack(&mut buffer);
+        while self.open.get_mut().len() > MAX_OPEN
+            && let Some(Key { reader, partition }) = self.open.get_mut().pop_front()
+        {
+            if let Some(slot) = self.groups.get_mut(&reader).and_then(|group| group.accounts.get_mut(&partition)) {
+                slot.is_listed.set(false);
+                slot.pack(&mut self.buffer);
+            }
         }
     }
 
@@ -394,9 +394,9 @@ impl Ledger {
     }
 }
 
-fn note_open(open: &RefCell<Vec<Key>>, key: &Key, slot: &Slot) {
+fn note_open(open: &RefCell<VecDeque<Key>>, key: &Key, slot: &Slot) {
     if !slot.is_listed.replace(true) {
-        open.borrow_mut().push(key.clone());
+        open.borrow_mut().push_back(key.clone());
     }
 }
 

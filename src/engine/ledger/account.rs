@@ -66,7 +66,7 @@ pub struct Report {
     pub ends_at: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Source {
     /// Someone else asked, such as a lag tool.
     #[default]
@@ -78,7 +78,7 @@ pub enum Source {
 }
 
 /// Who was in the group at a report.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Members {
     #[default]
     Unknown,

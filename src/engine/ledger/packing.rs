@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use super::account::{Account, Attribution, Fetches, Members, Recalled, Report, Source};
 use super::ranges::{Ranges, Span, Status};
 use super::rhythm::Rhythm;
-use super::run::{Commit, End, EpochEnd, Origin, Refusal, Run, Sidecar, Sight, Stage, StartedBy};
+use super::run::{Commit, End, Ending, EpochEnd, Origin, Refusal, Run, Sidecar, Sight, Stage, StartedBy, Told};
 use crate::conversation::Library;
 use crate::engine::damage::Range;
-use crate::model::{Mark, Name, Time, Timeline, TopicId};
+use crate::model::{ErrorCode, Mark, Name, Time, Timeline, TopicId};
 
 /// Bytes, and the last offset and time in them.
 #[derive(Default)]
@@ -32,21 +32,23 @@ impl<'a, B: Default> Stream<'a, B> {
     }
 }
 
+/// A large proxy packs an account for each row that it sees, which is too often for serde.
 pub trait Pack: Sized {
     fn pack(&self, out: &mut Stream<Vec<u8>>);
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self>;
+    /// Only of what [`Self::pack`] has written.
+    fn unpack(input: &mut Stream<&[u8]>) -> Self;
 }
 
 /// Every field must be named: those that are kept, and after `but` those that are not.
 macro_rules! pack_by_field {
-    ($($type:ident { $($field:ident)* } $(but { $($other:ident)* })?;)*) => {$(
+    ($($type:ident { $($field:tt)* } $(but { $($other:ident)* })?;)*) => {$(
         impl Pack for $type {
             fn pack(&self, out: &mut Stream<Vec<u8>>) {
                 $(self.$field.pack(out);)*
             }
 
-            fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-                Some(Self { $($field: Pack::unpack(input)?,)* $($($other: Default::default(),)*)? })
+            fn unpack(input: &mut Stream<&[u8]>) -> Self {
+                Self { $($field: Pack::unpack(input),)* $($($other: Default::default(),)*)? }
             }
         }
     )*};
@@ -61,6 +63,10 @@ pack_by_field! {
         stage is_reset epoch log from highest_commit commit position sent records_end is_voided was_voided has_read_on
         has_progress sight began_at reset_at end is_settled
     };
+    Told { offset has_epoch coordinator is_after_failover };
+    Refusal { offset at count is_by_broker };
+    EpochEnd { epoch end };
+    End { at how };
     Commit { offset at epoch metadata coordinator retention_seconds is_undated };
     Report { commit at topic source members is_after_failover is_repeated is_after_deletion log ends_at };
     Fetches {
@@ -70,111 +76,164 @@ pack_by_field! {
     Recalled { at topic ranges };
     Span { from to status };
     Timeline { marks end floor coarseness };
+    Rhythm { 0 };
+    ErrorCode { 0 };
 }
 
-macro_rules! by_serde {
-    ($($type:ty),*) => {$(
+/// Each variant has a number, and at most one value.
+macro_rules! by_variant {
+    ($($type:ident { $($number:literal $variant:ident $(($value:ident))?)* })*) => {$(
         impl Pack for $type {
+            #[inline]
             fn pack(&self, out: &mut Stream<Vec<u8>>) {
-                _ = postcard::to_io(self, &mut out.bytes);
+                match self {$(
+                    Self::$variant $(($value))? => {
+                        out.bytes.push($number);
+                        $($value.pack(out);)?
+                    }
+                )*}
             }
 
-            fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-                postcard::take_from_bytes(input.bytes).ok().map(|(value, rest)| (input.bytes = rest, value).1)
+            #[inline]
+            fn unpack(input: &mut Stream<&[u8]>) -> Self {
+                match next_byte(input) {
+                    $($number => Self::$variant $(({ let $value = Pack::unpack(input); $value }))?,)*
+                    _ => unreachable!("no such variant was packed"),
+                }
             }
         }
     )*};
 }
 
-by_serde!(bool, u16, i32, u32, u64, [u8; 16], Difference, Attribution, End, EpochEnd, Library, Members, Origin);
-by_serde!(Range, Refusal, Rhythm, Sight, Source, Stage, StartedBy, Status, WrittenOut);
-
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Difference(i64);
-
-#[derive(serde::Serialize, serde::Deserialize)]
-struct WrittenOut(Name);
-
-impl Difference {
-    /// Leaves `value` as the `last`.
-    fn to(value: i64, last: &mut i64) -> Self {
-        Self(value.wrapping_sub(std::mem::replace(last, value)))
-    }
-
-    fn add_to(self, last: &mut i64) -> i64 {
-        *last = last.wrapping_add(self.0);
-        *last
-    }
+by_variant! {
+    Attribution { 0 Configured 1 Confirmed 2 Probable 3 Ambiguous 4 Unknown }
+    Ending { 0 Continued 1 Revoked 2 Left(why) 3 PollTimeout(why) 4 Expelled(error) 5 Vanished 6 CutOff }
+    Library { 0 Java 1 Librdkafka 2 Other }
+    Members { 0 Unknown 1 None 2 OnThisTopic 3 OnOtherTopics }
+    Origin { 0 Unseen 1 Stored(told) 2 Position(offset) 3 Tool 4 FormerOwner }
+    Sight { 0 Whole 1 LacksProgress 2 LacksCommit 3 LacksAnything }
+    Source { 0 Client 1 Probe 2 Poll 3 Memory }
+    Stage { 0 Waiting 1 Asked 2 Located 3 Served }
+    StartedBy { 0 Coordinator 1 OwnOffset 2 Seek }
+    Status { 0 Unwatched 1 Skipped 2 Deleted 3 Recovered 4 Consumed }
 }
 
-impl Pack for i64 {
+/// With `$stream` for the stream, what each is packed as, and how it is made again from `$packed`.
+macro_rules! by_way_of {
+    ($($type:ty: |$value:ident, $stream:tt| $to:expr, |$packed:ident: $way:ty| $from:expr;)*) => {$(
+        impl Pack for $type {
+            #[inline(always)]
+            fn pack(&self, out: &mut Stream<Vec<u8>>) {
+                let ($value, $stream) = (self, &mut *out);
+                let way: $way = $to;
+                way.pack(out);
+            }
+
+            #[inline(always)]
+            fn unpack(input: &mut Stream<&[u8]>) -> Self {
+                let ($packed, $stream): ($way, _) = (Pack::unpack(input), input);
+                $from
+            }
+        }
+    )*};
+}
+
+by_way_of! {
+    bool: |it, _| u64::from(*it), |number: u64| number != 0;
+    u16: |it, _| u64::from(*it), |number: u64| number as u16;
+    u32: |it, _| u64::from(*it), |number: u64| number as u32;
+    i16: |it, _| difference(i64::from(*it), &mut 0), |step: u64| sum(step, &mut 0) as i16;
+    i32: |it, _| difference(i64::from(*it), &mut 0), |step: u64| sum(step, &mut 0) as i32;
+    i64: |it, last| difference(*it, &mut last.offset), |step: u64| sum(step, &mut last.offset);
+    Time: |it, last| difference(it.micros(), &mut last.micros), |step: u64| Self::of_micros(sum(step, &mut last.micros));
+    Timestamp: |it, last| difference(it.as_microsecond(), &mut last.micros),
+        |step: u64| Self::from_microsecond(sum(step, &mut last.micros)).unwrap_or_default();
+    Mark: |it, last| (it.offset, difference(it.unix_millis, &mut (last.micros / 1000))),
+        |pair: (i64, u64)| Self { offset: pair.0, unix_millis: sum(pair.1, &mut (last.micros / 1000)) };
+    [u32; 3]: |it, _| (it[0], (it[1], it[2])), |all: (u32, (u32, u32))| [all.0, all.1.0, all.1.1];
+    Range: |it, _| (it.from(), it.to()),
+        |ends: (i64, i64)| Self::new(ends.0, ends.1).unwrap_or_else(|| unreachable!("no empty range was packed"));
+}
+
+/// From the `last` value, which it replaces. The sign is the lowest bit, so that a small one is short.
+#[inline(always)]
+fn difference(value: i64, last: &mut i64) -> u64 {
+    let step = value.wrapping_sub(std::mem::replace(last, value));
+    ((step << 1) ^ (step >> 63)) as u64
+}
+
+#[inline(always)]
+fn sum(difference: u64, last: &mut i64) -> i64 {
+    *last = last.wrapping_add((difference >> 1) as i64 ^ -((difference & 1) as i64));
+    *last
+}
+
+#[inline(always)]
+fn next_byte(input: &mut Stream<&[u8]>) -> u8 {
+    input.bytes.split_off_first().map_or(0, |byte| *byte)
+}
+
+/// Seven bits a byte, the lowest first.
+impl Pack for u64 {
+    #[inline(always)]
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        Difference::to(*self, &mut out.offset).pack(out);
+        let mut rest = *self;
+        while rest >= 0x80 {
+            out.bytes.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        out.bytes.push(rest as u8);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Some(Difference::unpack(input)?.add_to(&mut input.offset))
-    }
-}
-
-impl Pack for Time {
-    fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        Difference::to(self.micros(), &mut out.micros).pack(out);
-    }
-
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Some(Self::of_micros(Difference::unpack(input)?.add_to(&mut input.micros)))
-    }
-}
-
-impl Pack for Timestamp {
-    fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        Difference::to(self.as_microsecond(), &mut out.micros).pack(out);
-    }
-
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Self::from_microsecond(Difference::unpack(input)?.add_to(&mut input.micros)).ok()
+    #[inline(always)]
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        let (mut number, mut shift) = (0, 0);
+        loop {
+            let byte = next_byte(input);
+            number |= Self::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return number;
+            }
+            shift += 7;
+        }
     }
 }
 
-impl Pack for Mark {
-    fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        self.offset.pack(out);
-        let mut millis = out.micros / 1000;
-        Difference::to(self.unix_millis, &mut millis).pack(out);
-    }
-
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        let (offset, mut millis) = (i64::unpack(input)?, input.micros / 1000);
-        Some(Self { offset, unix_millis: Difference::unpack(input)?.add_to(&mut millis) })
-    }
-}
-
+/// Its length and one, or 0 for the one that is kept beside the bytes.
 impl Pack for Name {
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        (Some(self) != out.name).then(|| WrittenOut(self.clone())).pack(out);
+        if Some(self) == out.name {
+            return 0_u64.pack(out);
+        }
+        (self.len() as u64 + 1).pack(out);
+        out.bytes.extend_from_slice(self.as_bytes());
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Option::unpack(input)?.map(|WrittenOut(name)| name).or_else(|| input.name.cloned())
-    }
-}
-
-impl Pack for Arc<Sidecar> {
-    fn pack(&self, _: &mut Stream<Vec<u8>>) {}
-
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        input.sidecar.cloned()
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        match (u64::unpack(input) as usize).checked_sub(1) {
+            Some(length) => String::from_utf8_lossy(input.bytes.split_off(..length).unwrap_or_default()).into(),
+            None => input.name.cloned().unwrap_or_default(),
+        }
     }
 }
 
 impl Pack for TopicId {
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        self.0.pack(out);
+        out.bytes.extend_from_slice(&self.0);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Pack::unpack(input).map(Self)
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        Self(std::array::from_fn(|_| next_byte(input)))
+    }
+}
+
+impl Pack for Option<Arc<Sidecar>> {
+    fn pack(&self, out: &mut Stream<Vec<u8>>) {
+        self.is_some().pack(out);
+    }
+
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        if bool::unpack(input) { input.sidecar.cloned() } else { None }
     }
 }
 
@@ -183,8 +242,8 @@ impl Pack for Ranges {
         pack_list(self.iter().as_slice(), out);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Pack::unpack(input).map(Self::of_ordered)
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        Self::of_ordered(Pack::unpack(input))
     }
 }
 
@@ -193,30 +252,36 @@ impl<T: Pack> Pack for Box<T> {
         T::pack(self, out);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        T::unpack(input).map(Self::new)
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        Self::new(T::unpack(input))
     }
 }
 
 impl<A: Pack, B: Pack> Pack for (A, B) {
+    #[inline(always)]
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
         self.0.pack(out);
         self.1.pack(out);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Some((A::unpack(input)?, B::unpack(input)?))
+    #[inline(always)]
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        (A::unpack(input), B::unpack(input))
     }
 }
 
 impl<T: Pack> Pack for Option<T> {
+    #[inline(always)]
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        self.is_some().pack(out);
-        self.iter().for_each(|item| item.pack(out));
+        out.bytes.push(self.is_some().into());
+        if let Some(value) = self {
+            value.pack(out);
+        }
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        Some(if bool::unpack(input)? { Some(T::unpack(input)?) } else { None })
+    #[inline(always)]
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        if next_byte(input) == 0 { None } else { Some(T::unpack(input)) }
     }
 }
 
@@ -225,10 +290,8 @@ impl<T: Pack> Pack for Vec<T> {
         pack_list(self, out);
     }
 
-    fn unpack(input: &mut Stream<&[u8]>) -> Option<Self> {
-        let count = u64::unpack(input)? as usize;
-        let mut all = Vec::with_capacity(count);
-        (0..count).try_for_each(|_| T::unpack(input).map(|item| all.push(item))).map(|()| all)
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        (0..u64::unpack(input) as usize).map(|_| T::unpack(input)).collect()
     }
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 /// The last three intervals in milliseconds, the latest first. 0 stands for none yet.
-#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
-pub struct Rhythm([u32; 3]);
+#[derive(Clone, Copy, Default)]
+pub struct Rhythm(pub(super) [u32; 3]);
 
 impl Rhythm {
     pub fn note(&mut self, interval: Duration) {

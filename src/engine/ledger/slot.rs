@@ -10,8 +10,9 @@ use crate::model::{Name, Time, beyond_usual};
 
 pub struct Slot {
     open: OnceCell<Box<Account>>,
-    /// Empty once the open account may differ from it.
     packed: Box<[u8]>,
+    /// The open account may differ from the bytes.
+    has_changed: bool,
     /// Many accounts share these, so they are kept beside the bytes.
     client_id: Option<Name>,
     sidecar: Option<Arc<Sidecar>>,
@@ -29,7 +30,18 @@ impl Slot {
     pub(super) fn new(account: Account) -> Self {
         let (packed, client_id, sidecar, copied_bytes, has_been_read, is_listed, due, is_outdated) = Default::default();
         let open = Box::new(account).into();
-        Self { open, packed, client_id, sidecar, copied_bytes, has_been_read, is_listed, due, is_outdated }
+        Self {
+            open,
+            packed,
+            has_changed: true,
+            client_id,
+            sidecar,
+            copied_bytes,
+            has_been_read,
+            is_listed,
+            due,
+            is_outdated,
+        }
     }
 
     /// For a look at many accounts, which must not leave them open.
@@ -46,9 +58,8 @@ impl Slot {
 
     /// With the outputs' copies of what varies in size.
     pub(super) fn bytes(&self) -> usize {
-        let open = self.open.get().map_or(0, |account| account.bytes());
-        let packed = self.packed.len() + 16 + self.copied_bytes as usize + beyond_usual(&self.client_id);
-        size_of::<Self>() + open + if self.packed.is_empty() { 0 } else { packed }
+        let copied = || self.copied_bytes as usize + beyond_usual(&self.client_id);
+        size_of::<Self>() + self.packed.len() + 16 + self.open.get().map_or_else(copied, |account| account.bytes())
     }
 
     pub(super) fn account(&self) -> &Account {
@@ -57,7 +68,7 @@ impl Slot {
 
     pub(super) fn account_mut(&mut self) -> &mut Account {
         self.account();
-        self.packed = Box::default();
+        self.has_changed = true;
         self.open.get_mut().map_or_else(|| unreachable!("it has just been opened"), |account| &mut **account)
     }
 
@@ -67,7 +78,7 @@ impl Slot {
 
     /// Few accounts have trouble, shares or runs of two sidecars, and those stay open.
     pub(super) fn pack(&mut self, buffer: &mut Vec<u8>) {
-        if let Some(account) = self.open.get().filter(|_| self.packed.is_empty()) {
+        if let Some(account) = self.open.get().filter(|_| self.has_changed) {
             let mut sidecars = account.runs.iter().filter_map(|run| run.sidecar.as_ref());
             let sidecar = sidecars.next();
             let is_only = |other| sidecar.is_some_and(|sidecar| Arc::ptr_eq(sidecar, other));
@@ -79,7 +90,13 @@ impl Slot {
             let mut out = Stream::new(std::mem::take(buffer), client_id, sidecar);
             Account::pack(account, &mut out);
             *buffer = out.bytes;
-            (self.packed, self.client_id, self.sidecar) = (buffer[..].into(), client_id.cloned(), sidecar.cloned());
+            // In the allocator's steps, so that most changes fit where it was.
+            buffer.resize((buffer.len() + 8).next_multiple_of(16) - 8, 0);
+            match self.packed.len().checked_sub(buffer.len()) {
+                Some(0..=16) => self.packed[..buffer.len()].copy_from_slice(buffer),
+                _ => self.packed = buffer[..].into(),
+            }
+            (self.client_id, self.sidecar, self.has_changed) = (client_id.cloned(), sidecar.cloned(), false);
             (self.copied_bytes, self.has_been_read) = (account.copied_bytes() as u32, account.has_been_read());
         }
         self.open.take();
@@ -87,6 +104,6 @@ impl Slot {
 
     fn unpack(&self) -> Account {
         let mut input = Stream::new(&*self.packed, self.client_id.as_ref(), self.sidecar.as_ref());
-        Account::unpack(&mut input).unwrap_or_else(|| unreachable!("an account was packed wrongly"))
+        Account::unpack(&mut input)
     }
 }

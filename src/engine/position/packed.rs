@@ -30,13 +30,13 @@ impl PackedPosition {
         let [cluster_id, group, client_id, topic, instance, broker] =
             [&self.cluster_id, &self.group, &self.client_id, &self.topic, &self.instance, &self.broker]
                 .map(Clone::clone);
-        let rest = Position::unpack(&mut Stream::new(&*self.rest, None, None)).unwrap_or_default();
+        let rest = Position::unpack(&mut Stream::new(&*self.rest, None, None));
         Position { cluster_id, group, client_id, topic, partition, assigned, instance, broker, ..rest }
     }
 
     /// It comes first, so the rest can stay packed.
     pub fn lag(&self) -> Option<i64> {
-        Pack::unpack(&mut Stream::new(&*self.rest, None, None))?
+        Pack::unpack(&mut Stream::new(&*self.rest, None, None))
     }
 
     /// Its names are shared with its neighbours.
