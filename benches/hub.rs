@@ -8,6 +8,7 @@ mod support;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, ExitCode};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -28,7 +29,9 @@ const JOURNAL_PARTITIONS: u32 = 12;
 const POSITIONS_A_RECORD: usize = 20;
 const INTERVAL: Duration = Duration::from_secs(30);
 /// A sidecar writes whole positions in one of so many rounds, and advances in the others.
-const PAST_ROUNDS: u32 = 20;
+const WHOLE_IN: u32 = 20;
+/// As far back as a hub reads after a restart.
+const PAST_ROUNDS: u32 = 24;
 const LIVE_ROUNDS: u32 = 2;
 const MAX_BYTES_A_POSITION: f64 = 1_000.0;
 const MAX_RESTART: Duration = Duration::from_secs(60);
@@ -45,6 +48,11 @@ struct Fleet<'a> {
     checkpoint: Value,
     heartbeat: Value,
     began_at: Timestamp,
+    pods: u32,
+    /// How many times a pod has written.
+    turns: u32,
+    /// The last one, once it has been replaced.
+    is_one_gone: bool,
     sequence: u64,
     bytes: usize,
 }
@@ -62,72 +70,86 @@ fn main() -> ExitCode {
         let journal = Journal::dated_by_pods(&KAFKA, JOURNAL_PARTITIONS as i32);
         let (broker, began_at) = (journal.connect(), Timestamp::now() - INTERVAL * PAST_ROUNDS);
         let (checkpoint, heartbeat) = (checkpoint.clone(), heartbeat.clone());
-        is_within_targets &=
-            measure(pods, Fleet { journal, broker, checkpoint, heartbeat, began_at, sequence: 0, bytes: 0 });
+        let (turns, is_one_gone, sequence, bytes) = Default::default();
+        let fleet =
+            Fleet { journal, broker, checkpoint, heartbeat, began_at, pods, turns, is_one_gone, sequence, bytes };
+        is_within_targets &= with_fleet(fleet);
     }
     println!("\ntargets: {}", if is_within_targets { "met" } else { "MISSED" });
     ExitCode::from(u8::from(!is_within_targets))
 }
 
-fn measure(pods: u32, mut fleet: Fleet) -> bool {
-    let turns = |rounds: std::ops::Range<u32>| rounds.flat_map(move |round| (0..pods).map(move |pod| (round, pod)));
-    for (round, pod) in turns(0..PAST_ROUNDS) {
-        fleet.write(pod, round, fleet.began_at + INTERVAL * (round * pods + pod) / pods);
+/// The fleet writes its past, and then goes on in real time for as long as the hub is measured.
+fn with_fleet(mut fleet: Fleet) -> bool {
+    let mut bytes_after = |rounds: u32| {
+        (fleet.turns..fleet.pods * rounds).for_each(|_| fleet.take_turn());
+        fleet.bytes
+    };
+    let (at_first, after_a_cycle) = (bytes_after(1), bytes_after(1 + WHOLE_IN));
+    let megabytes_an_hour = (after_a_cycle - at_first) as f64 / 1e6 / (INTERVAL * WHOLE_IN).as_secs_f64() * 3600.0;
+    while fleet.next_turn_at() < Timestamp::now() {
+        fleet.take_turn();
     }
-    let megabytes_an_hour = fleet.bytes as f64 / 1e6 / (INTERVAL * PAST_ROUNDS).as_secs_f64() * 3600.0;
     KAFKA.set_on_topic(&fleet.journal.topic, "message.timestamp.type=LogAppendTime");
+    let fleet = Mutex::new(fleet);
+    std::thread::scope(|scope| {
+        let measuring = scope.spawn(|| measure(&fleet, megabytes_an_hour));
+        while !measuring.is_finished() {
+            let next = fleet.lock().unwrap().next_turn_at();
+            std::thread::sleep(Timestamp::now().duration_until(next).try_into().unwrap_or_default());
+            fleet.lock().unwrap().take_turn();
+        }
+        measuring.join().unwrap()
+    })
+}
 
+fn measure(fleet: &Mutex<Fleet>, megabytes_an_hour: f64) -> bool {
+    let fleet = || fleet.lock().unwrap();
+    let (pods, last_round) = (fleet().pods, || Some(fleet()).map_or(0, |fleet| fleet.turns / fleet.pods - 1));
     let (state, started) = (StateDir::new(), Instant::now());
     let arguments = format!(
-        "{} --state-dir {state} --set history.max_size=4GiB --set admin.gauges=topic",
-        fleet.journal.arguments()
+        "{} --state-dir {state} --set history.max_size=4GiB --set admin.gauges=topic --set memory_budget=1GiB",
+        fleet().journal.arguments()
     );
     let mut hub = catch_up(&arguments);
     assert_eq!(hub.metric("journal_records_total", &[("outcome", "malformed")]), None);
     let (catching_up, catch_up_cpu) = (started.elapsed().as_secs_f64(), hub.process.cpu_seconds());
+    let rounds = last_round() + 1;
 
     let started = Instant::now();
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            for round in 1..=LIVE_ROUNDS {
-                sleep_until(started + INTERVAL * round - INTERVAL / 4);
-                let topics = scrape_topics(&hub);
-                // The pods were silent while the hub caught up, and not all are back within the first round.
-                assert!(round == 1 || topics == pods / PODS_A_GROUP, "{topics} topics");
-            }
-        });
-        for (round, pod) in turns(0..LIVE_ROUNDS) {
-            sleep_until(started + INTERVAL * (round * pods + pod) / pods);
-            fleet.write(pod, PAST_ROUNDS + round, Timestamp::now());
-        }
-    });
+    for _ in 0..LIVE_ROUNDS {
+        std::thread::sleep(INTERVAL);
+        assert_eq!(scrape_topics(&hub), pods / PODS_A_GROUP);
+    }
     let cpu_share = (hub.process.cpu_seconds() - catch_up_cpu) / started.elapsed().as_secs_f64();
 
     // This shows that it has read everything, and has understood it.
-    let (last, lost_at) = (commit(pods - 1, 0, PAST_ROUNDS + LIVE_ROUNDS - 1), Instant::now());
-    fleet.lose_first_offset_of(pods - 1, last + 500);
+    let (last, lost_at) = (fleet().replace_last_pod(500), Instant::now());
     let loss =
         hub.await_incident(json!({"kind": "offset_lost", "damage": {"skipped": {"from": last, "to": last + 500}}}));
     let (delay, memory) = (lost_at.elapsed(), hub.process.peak_memory_bytes() as f64 / 1e6);
     assert_eq!(hub.list("incidents").len(), 1);
 
+    assert_nothing_was_dropped(&hub);
+
     hub.stop();
-    let started = Instant::now();
+    let (started, round) = (Instant::now(), last_round());
     let hub = catch_up(&arguments);
     let restart = started.elapsed();
     let first = hub.list("positions?group=billing-consumers-0");
     assert_eq!(first.len() as u32, PODS_A_GROUP * PARTITIONS_A_POD);
-    assert_eq!(first[7]["committed_offset"], commit(0, 7, PAST_ROUNDS + LIVE_ROUNDS - 1));
+    assert!((round..=last_round() + 1).any(|round| first[7]["committed_offset"] == commit(0, 7, round)));
+    assert_nothing_was_dropped(&hub);
     hub.assert_only_alarms(&[&loss]);
     let after_restart = hub.process.peak_memory_bytes() as f64 / 1e6;
 
-    let positions = f64::from(pods * PARTITIONS_A_POD * PAST_ROUNDS);
+    let positions = f64::from(pods * PARTITIONS_A_POD * rounds);
     println!(
         "| {pods} | {} | {:.0} | {:.0} | {:.0} | {:.1}% | {delay:.1?} | {memory:.0} | {restart:.0?} | {after_restart:.0} | {megabytes_an_hour:.0} |",
         pods * PARTITIONS_A_POD,
         positions / catching_up,
         positions / catch_up_cpu,
-        (INTERVAL * PAST_ROUNDS).as_secs_f64() / catching_up,
+        (INTERVAL * rounds).as_secs_f64() / catching_up,
         cpu_share * 100.0,
     );
     let positions = f64::from(pods * PARTITIONS_A_POD);
@@ -135,6 +157,12 @@ fn measure(pods: u32, mut fleet: Fleet) -> bool {
         && restart <= MAX_RESTART
         && megabytes_an_hour * 1e5 / positions <= MAX_JOURNAL_MB_AN_HOUR
         && memory.max(after_restart) * 1e6 <= MAX_BYTES_A_POSITION * positions.max(3e5)
+}
+
+fn assert_nothing_was_dropped(hub: &Offsetwatch) {
+    // A hub that takes long to catch up says so.
+    let spots = hub.blind_spots();
+    assert!(spots.iter().all(|spot| spot["reason"] == "journal"), "{spots:?}");
 }
 
 /// Starts a hub on one core, and returns once it has read the journal.
@@ -152,10 +180,18 @@ fn catch_up(arguments: &str) -> Offsetwatch {
 }
 
 impl Fleet<'_> {
-    fn write(&mut self, pod: u32, round: u32, at: Timestamp) {
-        if round == 0 {
+    fn next_turn_at(&self) -> Timestamp {
+        self.began_at + INTERVAL * self.turns / self.pods
+    }
+
+    fn take_turn(&mut self) {
+        let (round, pod, at) = (self.turns / self.pods, self.turns % self.pods, self.next_turn_at());
+        self.turns += 1;
+        if self.is_one_gone && pod == self.pods - 1 {
+            return;
+        } else if round == 0 || (round + pod).is_multiple_of(WHOLE_IN) {
             let positions = Vec::from_iter((0..PARTITIONS_A_POD).map(|index| self.position(pod, index, round, at)));
-            self.send_positions(pod, pod, "progress", &positions, at);
+            self.send_positions(pod, pod, if round == 0 { "progress" } else { "interval" }, &positions, at);
         } else {
             let record = self.sealed(advances(pod, round), pod, at);
             self.send(pod / PODS_A_GROUP % JOURNAL_PARTITIONS, vec![record], at);
@@ -164,9 +200,12 @@ impl Fleet<'_> {
         self.send(pod % JOURNAL_PARTITIONS, vec![heartbeat], at);
     }
 
-    /// A new pod is told that there is none, and starts at `end`.
-    fn lose_first_offset_of(&mut self, pod: u32, end: i64) {
-        let now = Timestamp::now();
+    /// The new pod is told that its first partition has no offset, and skips so many. Gives the last commit there.
+    fn replace_last_pod(&mut self, skipped: i64) -> i64 {
+        let (pod, now) = (self.pods - 1, Timestamp::now());
+        let last = commit(pod, 0, self.turns / self.pods - 1);
+        let end = last + skipped;
+        self.is_one_gone = true;
         let mut position = self.position(pod, 0, 0, now);
         position["runs"] = json!([{
             "id": u32::MAX, "began_at": now, "member": u32::MAX, "generations": [1, 1], "origin": {"stored": {"offset": -1}},
@@ -174,6 +213,7 @@ impl Fleet<'_> {
         }]);
         (position["committed_offset"], position["high_watermark"]) = (Value::Null, json!(end));
         self.send_positions(u32::MAX, pod, "progress", &[position], now);
+        last
     }
 
     /// Each group has a topic of its own, which is the most that a hub can have to hold.
@@ -273,8 +313,4 @@ fn scrape_topics(hub: &Offsetwatch) -> u32 {
     let reply = ureq::get(format!("http://{}/metrics", hub.admin)).config().proxy(None).build().call().unwrap();
     let lines = BufReader::new(reply.into_body().into_reader()).lines().map(Result::unwrap);
     lines.filter(|line| line.starts_with("offsetwatch_lag{")).count() as u32
-}
-
-fn sleep_until(time: Instant) {
-    std::thread::sleep(time.saturating_duration_since(Instant::now()));
 }

@@ -23,7 +23,7 @@ use std::time::Duration;
 use clocks::Clocks;
 pub use driver::{Message, drive};
 use jiff::{SignedDuration, Timestamp};
-use past::{Advances, Past};
+use past::Past;
 pub use poller::Poller;
 use roster::Roster;
 use wildmatch::WildMatch;
@@ -130,8 +130,10 @@ impl Hub {
                     commit.iter_mut().for_each(|(_, at)| *at = to_own_clock((*at).into()).into());
                     [fetched_at, bounds_seen_at].into_iter().for_each(|time| *time = to_own_clock(*time));
                 }
-                let advances = Advances(sidecar, names, advances);
-                let input = if let Some(past) = &mut self.past { past.hold(advances) } else { Some(advances.into()) };
+                let input = match &mut self.past {
+                    Some(past) => past.hold(sidecar, names, advances),
+                    None => Some(Input::Advanced(sidecar, names, advances)),
+                };
                 input.into_iter().for_each(|input| self.step(input));
             }
             Content::Incident(incident) => {

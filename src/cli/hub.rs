@@ -20,7 +20,7 @@ use crate::model::Printable;
 use crate::output::log;
 use crate::probe;
 
-/// Batches of the journal and parts of a poll. Their senders wait for room, since nothing is lost by that.
+/// Parts of the journal and of a poll. Their senders wait for room, since nothing is lost by that.
 const MAX_WAITING: usize = 8;
 /// Time for a leader of the journal to move.
 const RETRY_FOR: Duration = Duration::from_secs(3);
@@ -69,14 +69,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
     coverage.fleet.set_instances(Vec::new());
     if let Some(journal) = journal {
         let sender = sender.clone();
-        let deliver = move |delivery| _ = sender.send(Message::Journal(delivery));
+        let deliver = move |some: Vec<_>| _ = sender.send(some.into_iter().map(Message::Journal).collect());
         let follower = Follower::new(journal, settings.look_back, coverage.clone(), deliver);
         serve("journal", &stop, async || follower.run().await)?;
     }
     if let Some(broker) = polling {
         let (client, started) = (Client::new(brokers, probe::brisk(own_connections)), started.clone());
         let (sender, settings) = (sender.clone(), settings.clone());
-        let deliver = move |message| _ = sender.send(message);
+        let deliver = move |message| _ = sender.send(vec![message]);
         let poller = Poller { client, broker: broker.into(), settings, views, coverage, clock, started, deliver };
         serve("poller", &stop, async || poller.run().await)?;
     } else {

@@ -62,6 +62,10 @@ impl Batch {
         }))
     }
 
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn records(&self) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
         if crc32c::crc32c(&self.bytes[ATTRIBUTES_AT..]) != u32::from_be_bytes(array_at(&self.bytes, CHECKSUM_AT)) {
             return Err(io::Error::other("its checksum is wrong"));

@@ -21,7 +21,7 @@ use shares::ShareSessions;
 use transactions::Transactions;
 
 use super::event::Event;
-use super::ledger::{Ending, Key, Ledger, MemberId, Partition, Reader, RunId, Sight, Stage, Who};
+use super::ledger::{Doubt, Ending, Key, Ledger, MemberId, Partition, Reader, RunId, Sight, Stage, Who};
 use super::settings::Settings;
 use crate::conversation::{Library, Observation};
 use crate::model::{Holder, Name, Time};
@@ -69,8 +69,7 @@ pub struct Out<'a> {
     pub now: Time,
     pub events: &'a mut Vec<Event>,
     pub cluster_id: Option<&'a Name>,
-    /// Partitions that the probe should look at now.
-    pub doubts: &'a mut Vec<Partition>,
+    pub doubts: &'a mut Vec<Doubt>,
     /// Accounts whose facts now lie under the second key.
     pub moves: &'a mut Vec<(Key, Key)>,
 }

@@ -34,7 +34,7 @@ pub use account::{
 };
 pub use entry::{Entry, Fetch, Who};
 pub use group::Group;
-pub use key::{Key, Partition, Reader};
+pub use key::{Doubt, Key, Partition, Reader};
 pub use log::Log;
 use logs::Logs;
 pub(super) use packing::{Pack, Stream, pack_by_field};
@@ -165,6 +165,10 @@ impl Ledger {
         readers.map(|reader| Key { reader: reader.clone(), partition: partition.clone() }).collect()
     }
 
+    pub fn keys_where(&self, partition: &Partition, is_match: impl Fn(&Slot) -> bool) -> Vec<Key> {
+        self.keys_on(partition).into_iter().filter(|key| self.slot(key).is_some_and(&is_match)).collect()
+    }
+
     /// Those that have readers.
     pub fn partitions_of(&self, topic: &TopicRef) -> impl Iterator<Item = Partition> + use<> {
         self.logs.partitions_of(topic).into_iter()
@@ -187,7 +191,6 @@ impl Ledger {
         }
         let mut accounts = std::mem::take(&mut group.accounts);
         let slot = accounts.entry(key.partition.clone()).or_insert_with(|| {
-            crate::model::make_room(&mut log.readers);
             log.readers.push(key.reader.clone());
             let slot = Slot::new(Account { active_at: now, ..Account::default() });
             self.growth += position_bytes(&key.reader, &key.partition, &slot) + Logs::BYTES_EACH;
@@ -239,6 +242,13 @@ impl Ledger {
         let start = log.start.map(|start| start.offset);
         change(log);
         self.share_log(partition, start, true, now);
+    }
+
+    /// ListOffsets gave the log's `end`.
+    pub fn note_log_end(&mut self, partition: &Partition, end: i64, at: Time) {
+        for key in self.keys_where(partition, |slot| slot.stored() > Some(end)) {
+            self.account_mut(&key).into_iter().for_each(|account| account.note_log_end(end, at));
+        }
     }
 
     /// A topic has been created anew, so nothing that was known of its logs holds.
@@ -293,13 +303,13 @@ impl Ledger {
     pub fn schedule(&mut self, key: &Key, due: Time) {
         let Some(slot) = self.slot_mut(key).filter(|it| it.due.is_none_or(|known| due < known)) else { return };
         slot.due = Some(due);
-        self.deadlines.push(Reverse((due, key.clone())));
         // Deadlines that were moved forward, and those of accounts that are gone, have stayed behind.
-        if self.deadlines.len() > 2 * self.positions + 64 {
-            let all = std::mem::take(&mut self.deadlines).into_iter();
-            self.deadlines =
-                all.filter(|Reverse((due, key))| self.slot(key).is_some_and(|it| it.due == Some(*due))).collect();
+        if self.deadlines.len() > self.positions + self.positions / 4 + 64 {
+            let mut all = std::mem::take(&mut self.deadlines);
+            all.retain(|Reverse((due, key))| self.slot(key).is_some_and(|it| it.due == Some(*due)));
+            self.deadlines = all;
         }
+        self.deadlines.push(Reverse((due, key.clone())));
     }
 
     pub fn has_outdated(&self) -> bool {
@@ -326,6 +336,9 @@ impl Ledger {
     /// The account that has waited longest to be published.
     pub fn take_outdated(&mut self) -> Option<Key> {
         loop {
+            if self.outdated.capacity() > 4 * self.outdated.len() + 4_096 {
+                self.outdated.shrink_to(2 * self.outdated.len());
+            }
             let key = self.outdated.pop_front()?;
             if self.slot_mut(&key).is_some_and(|slot| std::mem::take(&mut slot.is_outdated)) {
                 // With the name that all of its group's positions share.

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use super::attribution::Source;
 use super::inquiry::Questions;
-use super::ledger::{Account, Ledger, Partition, Reader};
+use super::ledger::{Account, Doubt, Key, Ledger, Partition, Reader};
 use crate::conversation::Observation;
 use crate::model::{Name, Time};
 
 const MAX_BROKERS: usize = 4;
 const MAX_CLOSED: usize = 1_000;
-/// Each group costs a request. Those left out are the first in the next round.
+/// Each group costs a request, and each commit memory. Those left out are the first in the next round.
 const MAX_GROUPS_A_ROUND: usize = 500;
+const MAX_COMMITS_A_ROUND: usize = 50_000;
 /// Between two rounds that are out of turn.
 const HASTY_ROUNDS_APART: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Probing {
-    /// Partitions to look at before their turn.
-    pub doubts: BTreeSet<Partition>,
+    pub doubts: BTreeSet<Doubt>,
     path: Option<Name>,
     /// The latest first, each with whether a client has been served there without logging in.
     brokers: Vec<(Name, bool)>,
@@ -80,11 +80,15 @@ impl Probing {
             return None;
         }
         *(if is_due { &mut self.asked_at } else { &mut self.hasty_at }) = Some(now);
-        let doubts = std::mem::take(&mut self.doubts);
+        let keys = |Doubt(partition, reader)| match reader {
+            Some(reader) => vec![Key { reader, partition }],
+            None => ledger.keys_on(&partition),
+        };
+        let doubted = BTreeSet::from_iter(std::mem::take(&mut self.doubts).into_iter().flat_map(keys));
         let (mut questions, mut bounds, mut commits) = (Questions::default(), BTreeSet::new(), Vec::new());
         let mut add = |reader: &Reader, partition: &Partition, account: &Account| {
-            let (is_read, is_in_doubt) =
-                (account.reader().is_some_and(|run| run.is_live()), doubts.contains(partition));
+            let is_read = account.reader().is_some_and(|run| run.is_live());
+            let is_in_doubt = doubted.contains(&Key { reader: reader.clone(), partition: partition.clone() });
             let Some(topic) = partition
                 .topic()
                 .filter(|_| account.is_watched() && (is_read || is_in_doubt || reader.has_lasting_name()))
@@ -111,12 +115,12 @@ impl Probing {
         if is_due {
             ledger.slots().for_each(|(reader, partition, slot)| slot.peek(|account| add(reader, partition, account)));
         } else {
-            for key in doubts.iter().flat_map(|partition| ledger.keys_on(partition)) {
-                ledger.slot(&key).inspect(|slot| slot.peek(|account| add(&key.reader, &key.partition, account)));
+            for key in &doubted {
+                ledger.slot(key).inspect(|slot| slot.peek(|account| add(&key.reader, &key.partition, account)));
             }
         }
         commits.sort();
-        for (_, group, place, is_read) in commits {
+        for (_, group, place, is_read) in commits.into_iter().take(MAX_COMMITS_A_ROUND) {
             if questions.commits.len() < MAX_GROUPS_A_ROUND || questions.commits.contains_key(&group) {
                 questions.members.extend((!is_read).then(|| group.clone()));
                 questions.commits.entry(group).or_default().push(place);

@@ -7,7 +7,7 @@ use crate::model::{Name, TopicRef};
 pub const MAX_POSITIONS: usize = 4_000_000;
 
 /// Sorts a group's positions together.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub reader: Reader,
     pub cluster_id: Option<Name>,
@@ -15,7 +15,7 @@ pub struct Key {
     pub partition: i32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Reader {
     Group(Name),
     Client(Option<Name>),

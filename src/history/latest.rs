@@ -75,10 +75,6 @@ impl Latest {
         std::mem::take(&mut self.positions).into_values().collect()
     }
 
-    pub fn forget_position(&mut self, position: &Position) {
-        self.positions.remove(&Key::of(position));
-    }
-
     /// The most pressing first.
     pub fn incidents(&self) -> Vec<Arc<Incident>> {
         let mut incidents: Vec<_> = self.incidents.values().map(|(_, incident)| incident.clone()).collect();

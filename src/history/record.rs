@@ -37,10 +37,11 @@ pub enum Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "CheckpointLine", into = "CheckpointLine")]
+#[serde(into = "CheckpointLine")]
 pub struct Checkpoint {
     pub at: Timestamp,
     pub instance: Name,
+    #[serde(default)]
     pub reason: Occasion,
     pub positions: Vec<Arc<Position>>,
 }
@@ -191,7 +192,7 @@ impl Record {
                 let at = head.at.and_then(|at| Timestamp::deserialize(at).ok());
                 Self::Incident { at: at.unwrap_or(incident.last_seen), incident: Arc::new(incident.with_outcome()) }
             }),
-            (FORMAT, Some("checkpoint")) => serde_json::from_str(json).map(Self::Checkpoint),
+            (FORMAT, Some("checkpoint")) => Checkpoint::parse(json).map(Self::Checkpoint),
             (FORMAT, Some("coverage")) => serde_json::from_str(json).map(Self::Coverage),
             (FORMAT, Some("recovery")) => serde_json::from_str(json)
                 .map(|RecoveryLine { at, instance, recovery }| Self::Recovery { at, instance, recovery }),
@@ -221,11 +222,10 @@ impl From<Sightings> for Spot {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct CheckpointLine {
     at: Timestamp,
     instance: Name,
-    #[serde(default)]
     reason: Occasion,
     positions: Vec<PositionAt>,
 }
@@ -257,8 +257,24 @@ impl From<Checkpoint> for CheckpointLine {
     }
 }
 
-impl From<CheckpointLine> for Checkpoint {
-    fn from(CheckpointLine { at, instance, reason, positions }: CheckpointLine) -> Self {
-        Self { at, instance, reason, positions: positions.into_iter().map(|p| p.into_position(at)).collect() }
+impl Checkpoint {
+    /// A folder's positions say since when they have waited, and need no second pass for their `lag_seconds`.
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Lags {
+            positions: Vec<Lag>,
+        }
+        #[derive(Deserialize)]
+        struct Lag {
+            lag_seconds: Option<f64>,
+        }
+        let mut checkpoint: Self = serde_json::from_str(json)?;
+        if checkpoint.positions.iter().any(|it| it.lag > Some(0) && it.waiting_since_millis.is_none()) {
+            let lags = serde_json::from_str::<Lags>(json)?.positions;
+            let dated =
+                |(position, Lag { lag_seconds })| PositionAt { position, lag_seconds }.into_position(checkpoint.at);
+            checkpoint.positions = checkpoint.positions.into_iter().zip(lags).map(dated).collect();
+        }
+        Ok(checkpoint)
     }
 }

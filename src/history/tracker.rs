@@ -47,7 +47,7 @@ struct Entry {
     has_changed: bool,
     /// It has only advanced since the journal had all of it.
     is_steady: bool,
-    /// As of its last checkpoint.
+    /// As of its last checkpoint, if that was of the same topic.
     written: Option<Commit>,
 }
 
@@ -156,7 +156,8 @@ impl Tracker {
     pub fn past_of(&mut self, group: &Name) -> Positions {
         let mut past: Positions = self.recent.of(group).map(Into::into).collect();
         for Entry { position, written, .. } in self.entries.of_reader(Reader::Group(group.clone())) {
-            past.extend(written.clone().map(|it| it.into_position(&Key::of(&position.unpack()), group).into()));
+            let now = position.unpack();
+            past.extend(written.clone().map(|it| it.into_position(&Key::of(&now), group, now.topic_id).into()));
             past.push(position.clone());
         }
         past.extend(self.entries.of_reader(Reader::Client(Some(group.clone()))).map(|entry| entry.position.clone()));
@@ -179,6 +180,9 @@ impl Tracker {
             return None;
         };
         let undone = (new.committed_offset < old.committed_offset).then(|| entry.take(&mut self.recent));
+        if let Some(written) = entry.written.take_if(|_| old.topic_id.is_some() && old.topic_id != new.topic_id) {
+            self.recent.push(key.clone(), old.topic_id, written);
+        }
         let has_other_holes = old.topic_id != new.topic_id || !old.ranges.holes().eq(new.ranges.holes());
         // Without a commit, only this tells a later process that the reader did not stay where it had stopped.
         let is_back = new.read_offset.is_some() && new.assigned && !old.assigned;
@@ -204,7 +208,7 @@ impl Entry {
         if self.written.as_ref().map(|commit| commit.offset) != position.committed_offset
             && let Some(replaced) = std::mem::replace(&mut self.written, Commit::of(&position))
         {
-            recent.push(Key::of(&position), replaced);
+            recent.push(Key::of(&position), position.topic_id, replaced);
         }
         self.position.clone()
     }

@@ -1,6 +1,6 @@
 //! The thread that owns the hub: it feeds it the journal, the polls and the time, and hands on its events.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -55,7 +55,7 @@ struct Driver<'a> {
 
 /// Runs until every sender has gone. With a journal, `started` waits for its past, or for its failure.
 pub fn drive(
-    messages: &Receiver<Message>,
+    messages: &Receiver<Vec<Message>>,
     settings: &Settings,
     remembered: Input,
     has_journal: bool,
@@ -86,13 +86,16 @@ pub fn drive(
     if !has_journal {
         driver.start();
     }
-    let mut ticked_at = Instant::now();
+    let (mut ticked_at, mut waiting, mut is_last) = (Instant::now(), VecDeque::new(), false);
     loop {
-        let message = messages.recv_timeout(TICK_EVERY.saturating_sub(ticked_at.elapsed()));
-        let is_last = matches!(message, Err(RecvTimeoutError::Disconnected));
+        if waiting.is_empty() {
+            let some = messages.recv_timeout(TICK_EVERY.saturating_sub(ticked_at.elapsed()));
+            is_last = matches!(some, Err(RecvTimeoutError::Disconnected));
+            waiting.extend(some.unwrap_or_default());
+        }
         let is_due = is_last || ticked_at.elapsed() >= TICK_EVERY || driver.rows >= MAX_ROWS_A_TICK;
         // Unlike a proxy's engine, this one is not replaced: only the whole journal could fill a new one.
-        if catch_unwind(AssertUnwindSafe(|| driver.step(message.ok(), is_due))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| driver.step(waiting.pop_front(), is_due))).is_err() {
             outputs
                 .coverage
                 .report(BlindSpot::new(Reason::Panic, "the hub failed on some input and skipped it; this is a bug"));
@@ -268,6 +271,7 @@ impl Driver<'_> {
         loop {
             self.hub.tick();
             self.publish();
+            self.outputs.history.tick();
             if !self.hub.has_unreported() {
                 return;
             }

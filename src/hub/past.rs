@@ -21,12 +21,17 @@ pub struct Past {
     advances_left: usize,
     pub positions_left: usize,
     /// By the reader's name, the sidecar's process, and what else tells its topics apart.
-    held: BTreeMap<(Option<Name>, u64, [Option<Name>; 3]), Advances>,
+    held: BTreeMap<(Option<Name>, u64, [Option<Name>; 3]), Held>,
     bytes_left: usize,
 }
 
-/// Of one reader on one topic, which the position names.
-pub struct Advances(pub Arc<Sidecar>, pub Box<Position>, pub Vec<Advance>);
+/// The advances of one reader on one topic, which the position names.
+struct Held {
+    sidecar: Arc<Sidecar>,
+    names: Box<Position>,
+    partitions: Vec<i32>,
+    rows: Box<[u8]>,
+}
 
 impl Past {
     pub fn new(rows_a_period: usize, bytes_left: usize) -> Self {
@@ -42,26 +47,25 @@ impl Past {
     }
 
     /// Gives them back if there is time for them now, or no room to hold them.
-    pub fn hold(&mut self, mut new: Advances) -> Option<Input> {
-        let Advances(sidecar, names, rows) = &mut new;
-        let topic = [&names.cluster_id, &names.group, &names.topic].map(Clone::clone);
-        let key = (name_of(names), sidecar.boot, topic);
-        if let Some(older) = self.held.remove(&key) {
-            self.bytes_left += older.bytes();
-            rows.sort_by_key(|row| row.partition);
-            let is_last = |row: &Advance| rows.binary_search_by_key(&row.partition, |new| new.partition).is_err();
-            let kept = Vec::from_iter(older.2.into_iter().filter(is_last));
-            rows.reserve_exact(kept.len());
-            rows.extend(kept);
+    pub fn hold(&mut self, sidecar: Arc<Sidecar>, names: Box<Position>, mut rows: Vec<Advance>) -> Option<Input> {
+        let key = (name_of(&names), sidecar.boot, [&names.cluster_id, &names.group, &names.topic].map(Clone::clone));
+        let mut partitions = Vec::from_iter(rows.iter().map(|row| row.partition));
+        let older = self.held.remove(&key).inspect(|older| self.bytes_left += older.bytes());
+        if let Some(older) = older.filter(|older| older.partitions != partitions) {
+            partitions.sort_unstable();
+            let is_last = |row: &Advance| partitions.binary_search(&row.partition).is_err();
+            rows.extend(Advance::unpack_all(&older.rows).into_iter().filter(is_last));
+            partitions = rows.iter().map(|row| row.partition).collect();
         }
         if let Some(left) = self.advances_left.checked_sub(rows.len()) {
             self.advances_left = left;
-        } else if let Some(left) = self.bytes_left.checked_sub(new.bytes()) {
-            self.bytes_left = left;
-            self.held.insert(key, new);
-            return None;
+            return Some(Input::Advanced(sidecar, names, rows));
         }
-        Some(new.into())
+        let held = Held { sidecar, names, partitions, rows: Advance::pack_all(rows) };
+        let Some(left) = self.bytes_left.checked_sub(held.bytes()) else { return Some(held.into()) };
+        self.bytes_left = left;
+        self.held.insert(key, held);
+        None
     }
 
     /// Those that must come before this position: what one sidecar has said of its reader, or what all have.
@@ -70,7 +74,7 @@ impl Past {
         let after = self.held.range((name.clone(), boot.unwrap_or(0), Default::default())..).map(|(key, _)| key);
         let keys = Vec::from_iter(after.take_while(|key| key.0 == name && boot.is_none_or(|it| it == key.1)).cloned());
         let released = keys.iter().filter_map(|key| self.held.remove(key));
-        released.inspect(|advances| self.bytes_left += advances.bytes()).map(Into::into).collect()
+        released.inspect(|held| self.bytes_left += held.bytes()).map(Into::into).collect()
     }
 
     pub fn release_all(self) -> impl Iterator<Item = Input> {
@@ -78,17 +82,17 @@ impl Past {
     }
 }
 
-impl Advances {
+impl Held {
     fn bytes(&self) -> usize {
-        let Position { cluster_id, group, client_id, topic, .. } = &*self.1;
+        let Position { cluster_id, group, client_id, topic, .. } = &*self.names;
         let names = name_bytes([cluster_id, group, client_id, topic].into_iter().flatten());
-        2 * size_of::<Position>() + names + bytes_of(&self.2)
+        2 * size_of::<Position>() + names + bytes_of(&self.partitions) + self.rows.len()
     }
 }
 
-impl From<Advances> for Input {
-    fn from(Advances(sidecar, names, rows): Advances) -> Self {
-        Self::Advanced(sidecar, names, rows)
+impl From<Held> for Input {
+    fn from(Held { sidecar, names, rows, .. }: Held) -> Self {
+        Self::Advanced(sidecar, names, Advance::unpack_all(&rows))
     }
 }
 

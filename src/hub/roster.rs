@@ -17,6 +17,7 @@ use crate::model::{BlindSpot, Reason};
 const MAX_BOOTS: usize = 50_000;
 /// The engine looks at all of their groups at once.
 const MAX_CHANGES_AT_ONCE: usize = 32;
+const SWEEP_EVERY: SignedDuration = SignedDuration::from_secs(1);
 const MAX_REASONS: usize = 32;
 const MAX_DETAIL_CHARS: usize = 400;
 const LISTED_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -30,6 +31,7 @@ pub struct Roster {
     changed: Vec<Arc<Sidecar>>,
     /// When the journal last could not be read.
     deaf_at: Timestamp,
+    swept_at: Timestamp,
 }
 
 /// One process of a sidecar.
@@ -98,13 +100,9 @@ impl Roster {
 
     /// Who has gone or come back since the last call, or the next few of them.
     pub fn take_changes(&mut self, now: Timestamp) -> Vec<Arc<Sidecar>> {
-        self.boots.retain(|_, boot| {
-            let silence = now.duration_since(boot.last_heard.max(self.deaf_at));
-            if boot.state == State::Running && silence.is_positive() && silence.unsigned_abs() > boot.patience {
-                self.changed.extend(boot.enter(State::Silent));
-            }
-            boot.state == State::Running || now.duration_since(boot.last_heard) < LISTED_FOR
-        });
+        if now.duration_since(self.swept_at) >= SWEEP_EVERY {
+            self.sweep(now);
+        }
         self.changed.drain(..self.changed.len().min(MAX_CHANGES_AT_ONCE)).collect()
     }
 
@@ -130,6 +128,17 @@ impl Roster {
             blindness: boot.ongoing().collect(),
         });
         listed.collect()
+    }
+
+    fn sweep(&mut self, now: Timestamp) {
+        self.swept_at = now;
+        self.boots.retain(|_, boot| {
+            let silence = now.duration_since(boot.last_heard.max(self.deaf_at));
+            if boot.state == State::Running && silence.is_positive() && silence.unsigned_abs() > boot.patience {
+                self.changed.extend(boot.enter(State::Silent));
+            }
+            boot.state == State::Running || now.duration_since(boot.last_heard) < LISTED_FOR
+        });
     }
 
     fn make_room(&mut self) {

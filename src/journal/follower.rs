@@ -19,6 +19,8 @@ const SURVEY_EVERY: Duration = Duration::from_secs(30);
 /// After a restart: long enough for every sidecar to have repeated its whole positions.
 pub const READ_AGAIN: Duration = WHOLE_POSITIONS_EVERY.saturating_add(Duration::from_secs(120));
 const SHORT_PASS: Duration = Duration::from_secs(5);
+/// Waking the hub for each of the small batches that sidecars write would cost more than reading them.
+const BYTES_AT_ONCE: usize = 64 << 10;
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub enum Delivery {
@@ -57,7 +59,7 @@ struct Lane {
     waiting: VecDeque<Batch>,
 }
 
-impl<F: Fn(Delivery)> Follower<F> {
+impl<F: Fn(Vec<Delivery>)> Follower<F> {
     pub fn new(journal: Journal, look_back: Duration, coverage: Coverage, deliver: F) -> Self {
         coverage.fleet.open_journal(journal.topic.clone());
         coverage.fleet.set_journal(Stage::CatchingUp, None);
@@ -77,7 +79,7 @@ impl<F: Fn(Delivery)> Follower<F> {
                 }
             };
             if !std::mem::replace(&mut has_begun, true) {
-                (self.deliver)(Delivery::Past);
+                (self.deliver)(vec![Delivery::Past]);
             }
             let began = Instant::now();
             self.catch_up(&mut lanes).await;
@@ -86,7 +88,7 @@ impl<F: Fn(Delivery)> Follower<F> {
                 continue;
             }
             let is_whole = lanes.iter().filter(|lane| lane.end.is_some()).count() == partitions;
-            (self.deliver)(Delivery::CaughtUp { is_whole });
+            (self.deliver)(vec![Delivery::CaughtUp { is_whole }]);
             _ = timeout(SURVEY_EVERY, select_all(lanes.iter_mut().map(|lane| Box::pin(self.follow(lane))))).await;
         }
     }
@@ -137,6 +139,7 @@ impl<F: Fn(Delivery)> Follower<F> {
 
     /// A group's records share a partition, but the engine has one clock for all groups.
     async fn catch_up(&self, lanes: &mut [Lane]) {
+        let (mut some, mut bytes) = (Vec::new(), 0);
         loop {
             for lane in lanes.iter_mut() {
                 while lane.waiting.is_empty() && Some(lane.next) < lane.end {
@@ -147,10 +150,17 @@ impl<F: Fn(Delivery)> Follower<F> {
                 }
             }
             let heads = lanes.iter_mut().filter(|lane| !lane.waiting.is_empty());
-            let Some(lane) = heads.min_by_key(|lane| lane.waiting[0].header.max_timestamp) else { return };
-            self.deliver_next(lane);
-            // Or a signal would have to wait for all that has been fetched.
-            tokio::task::yield_now().await;
+            let first = heads.min_by_key(|lane| lane.waiting[0].header.max_timestamp);
+            let next = first.and_then(|lane| Some((lane.at.partition, lane.waiting.pop_front()?)));
+            let Some((partition, batch)) = next else { return (self.deliver)(some) };
+            bytes += batch.size();
+            some.push(Delivery::Batch { partition, batch });
+            if bytes >= BYTES_AT_ONCE {
+                (self.deliver)(std::mem::take(&mut some));
+                bytes = 0;
+                // Or a signal would have to wait for all that has been fetched.
+                tokio::task::yield_now().await;
+            }
         }
     }
 
@@ -159,7 +169,10 @@ impl<F: Fn(Delivery)> Follower<F> {
         loop {
             match lane.fill().await {
                 Ok(()) if lane.end.is_none() => return,
-                Ok(()) => (0..lane.waiting.len()).for_each(|_| self.deliver_next(lane)),
+                Ok(()) => {
+                    let partition = lane.at.partition;
+                    (self.deliver)(lane.waiting.drain(..).map(|batch| Delivery::Batch { partition, batch }).collect());
+                }
                 Err(error) => {
                     // A survey cancels the other lanes' fetches, so one that stays down must not keep calling for it.
                     self.fail(&error).await;
@@ -171,12 +184,6 @@ impl<F: Fn(Delivery)> Follower<F> {
         }
     }
 
-    fn deliver_next(&self, lane: &mut Lane) {
-        if let Some(batch) = lane.waiting.pop_front() {
-            (self.deliver)(Delivery::Batch { partition: lane.at.partition, batch });
-        }
-    }
-
     async fn fail(&self, error: &Error) {
         self.report(error);
         sleep(PAUSE).await;
@@ -184,7 +191,7 @@ impl<F: Fn(Delivery)> Follower<F> {
 
     fn report(&self, error: &Error) {
         self.journal.report("read", error, &self.coverage);
-        (self.deliver)(Delivery::Failing);
+        (self.deliver)(vec![Delivery::Failing]);
     }
 }
 

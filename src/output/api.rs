@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::compressed::Compressed;
 use super::page::Page;
 use super::{Views, metrics};
-use crate::coverage::Coverage;
+use crate::coverage::{Coverage, Instance};
 use crate::engine::{self, Head, Incident, Kind, PackedPosition};
 use crate::history::{PositionAt, Recorder};
 use crate::model::{Name, Part};
@@ -183,7 +183,14 @@ async fn history(State(admin): State<Admin>, query: Result<Query<HistoryFilter>,
 }
 
 async fn coverage(State(Admin { instance, coverage, .. }): State<Admin>) -> Response {
-    let reply = json!({
+    /// A hub may list thousands of sidecars, which are not copied.
+    #[derive(Serialize)]
+    struct Reply {
+        instances: Option<Arc<Vec<Instance>>>,
+        #[serde(flatten)]
+        rest: serde_json::Value,
+    }
+    let rest = json!({
         "instance": instance,
         "since": coverage.since,
         "blind_spots": coverage.blind_spots(),
@@ -191,9 +198,8 @@ async fn coverage(State(Admin { instance, coverage, .. }): State<Admin>) -> Resp
         "brokers": coverage.brokers(),
         "probe": coverage.probe(),
         "journal": coverage.fleet.journal(),
-        "instances": coverage.fleet.instances(),
     });
-    Json(reply).into_response()
+    Json(Reply { instances: coverage.fleet.instances(), rest }).into_response()
 }
 
 /// A mistyped filter is refused, because an empty list would look like health.

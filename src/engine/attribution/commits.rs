@@ -131,8 +131,9 @@ impl Attributor {
     fn note_tool_run(&mut self, id: u64, key: &Key, run: Option<RunId>, out: &mut Out) {
         let Some((run, connection)) = run.zip(self.connections.get_mut(&id)) else { return };
         // The log may not even reach that far.
-        out.doubts.push(key.partition.clone());
+        out.doubts.push(key.clone().into());
         if !connection.tool_runs.iter().rev().take(1_000).any(|(_, own)| *own == run) {
+            crate::model::make_room(&mut connection.tool_runs);
             connection.tool_runs.push((key.clone(), run));
         }
     }

@@ -131,7 +131,7 @@ impl Attributor {
             });
             if is_first_refusal || matches!(error, Some(UnknownTopicOrPartition | UnknownTopicId | InconsistentTopicId))
             {
-                out.doubts.push(partition);
+                out.doubts.push(partition.into());
             }
         }
     }
@@ -222,10 +222,12 @@ impl Attributor {
             run
         });
         // Without an id to compare with, it would never show that the topic was created anew.
-        let lacks_id = known.is_none() && out.ledger.topics.current(&partition.of).id.is_none();
+        if known.is_none() && out.ledger.topics.current(&partition.of).id.is_none() {
+            out.doubts.push(key.into());
+        }
         // Its group shows only at its first commit, which replaces the offset that says whether others read meanwhile.
-        if lacks_id || (is_unprompted && reader.group().is_none() && out.ledger.readers_on(partition) > 1) {
-            out.doubts.push(partition.clone());
+        if is_unprompted && reader.group().is_none() && out.ledger.readers_on(partition) > 1 {
+            out.doubts.push(partition.clone().into());
         }
         let is_refused_by_follower = earlier.is_some_and(|it| it.is_refused_by_follower && it.asked == offset);
         let stream = Stream { reader, run, member, is_refused_by_follower, asked: offset, asked_at: at };

@@ -335,7 +335,7 @@ impl Attributor {
         let Some(member) = self.members.remove(key) else { return };
         for partition in &member.held {
             out.release(&Key::of(&key.0, partition), &member.who, None, how.clone());
-            out.doubts.extend(how.unknown_group().map(|_| partition.clone()));
+            out.doubts.extend(how.unknown_group().map(|_| partition.clone().into()));
         }
         let Some(client) = self.clients.get_mut(&member.client) else { return };
         client.members.remove(key);

@@ -100,7 +100,7 @@ impl Attributor {
             // A lower answer may be a new coordinator's stale one, or have gone with its topic. It counts once the
             // probe confirms it, or a reader starts from it.
             let is_lower = offset < known && known_at <= requested_at;
-            out.doubts.extend(is_lower.then(|| partition.clone()));
+            out.doubts.extend(is_lower.then(|| partition.clone().into()));
             let (member, is_known) = (self.holder(&client, &group, &partition), account.is_some());
             let topic = out.ledger.topics.current(&partition.of).tag();
             let commit = row.data.map(|stored| Commit { is_undated: true, ..Commit::of(stored, requested_at) });
@@ -143,8 +143,8 @@ impl Attributor {
                 log.listed(row.data, now);
                 log.leader = Some(broker.clone());
             });
-            for key in out.ledger.keys_on(&partition).iter().filter(|_| what == ListedAs::HighWatermark) {
-                out.ledger.account_mut(key).into_iter().for_each(|account| account.note_log_end(offset, now));
+            if what == ListedAs::HighWatermark {
+                out.ledger.note_log_end(&partition, offset, now);
             }
             // Otherwise it is a tool, or a reader with no group, whose start proves nothing.
             let is_starting = self.clients.get(&client).is_some_and(|client| client.starts.contains_key(&partition));
@@ -226,7 +226,7 @@ impl Attributor {
                 log.purge = Some(Box::new((client_id.clone(), row.data)));
                 log.listed(Listed { what: ListedAs::LogStart, offset: row.data }, now);
             });
-            out.doubts.push(partition);
+            out.doubts.push(partition.into());
         }
     }
 

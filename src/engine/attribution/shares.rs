@@ -61,7 +61,7 @@ impl ShareSessions {
             });
             // Only the brokers know where the group stands, where the log starts, and the delivery limit.
             if is_new || is_first {
-                out.doubts.push(key.partition.clone());
+                out.doubts.push(key.partition.clone().into());
             }
             if !row.data.acknowledged.is_empty() && !row.data.answer.is_some_and(|code| code.is_ok()) {
                 let error = row.data.answer.map_or_else(|| "NO_RESPONSE".to_owned(), |code| code.to_string());
@@ -81,7 +81,7 @@ impl ShareSessions {
                 shares.sessions = shares.sessions.saturating_sub(1);
             }
             out.ledger.touch(&key);
-            out.doubts.push(key.partition);
+            out.doubts.push(key.partition.into());
         }
     }
 

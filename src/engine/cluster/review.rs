@@ -104,7 +104,7 @@ impl Cluster {
                 account.shares.iter_mut().for_each(|shares| shares.settle(&rule));
             }
         }
-        if is_settling {
+        if is_settling && context.incidents.is_following_any(&id) {
             let findings = self
                 .scope(key, context)
                 .map(|scope| Vec::from_iter(detect::judge(scope).findings.iter().map(|it| (it.cause, it.offset))));

@@ -9,7 +9,7 @@ use crate::engine::detect::AT_ONCE;
 use crate::engine::inquiry::{Answers, Assigned};
 use crate::engine::ledger::{
     Attribution, Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Recalled, Report, Run, Sidecar,
-    Sight, Source, Stage, Status, Who,
+    Sight, Slot, Source, Stage, Status, Who,
 };
 use crate::engine::position::{Advance, Position};
 use crate::model::{Committed, Holder, Name, Row, Time, Topic, TopicRef};
@@ -93,19 +93,19 @@ impl Cluster {
             let Some(partition) = self.ledger.partition(&rows[0]) else { continue };
             self.ledger.change_log(&partition, now, |log| rows.iter().for_each(|row| log.listed(row.data, at)));
             let listed = |what| rows.iter().find(|row| row.data.what == what).map(|row| row.data.offset);
-            for key in self.ledger.keys_on(&partition) {
+            listed(ListedAs::HighWatermark).into_iter().for_each(|end| self.ledger.note_log_end(&partition, end, at));
+            let Some(start) = listed(ListedAs::LogStart) else { continue };
+            let is_concerned = |slot: &Slot| slot.is_shared() || slot.stored().is_some_and(|stored| stored < start);
+            for key in self.ledger.keys_where(&partition, is_concerned) {
                 let Some(account) = self.ledger.account_mut(&key) else { continue };
-                listed(ListedAs::HighWatermark).into_iter().for_each(|end| account.note_log_end(end, at));
-                if let Some((shares, start)) = account.shares.as_mut().zip(listed(ListedAs::LogStart)) {
-                    shares.note_log_start(start, at);
-                }
+                account.shares.iter_mut().for_each(|shares| shares.note_log_start(start, at));
                 // Only a commit that is still there afterwards proves that the log start has passed it.
-                let (start, stored) = (listed(ListedAs::LogStart), account.stored().and_then(|(_, stored)| stored));
+                let (start, stored) = (Some(start), account.stored().and_then(|(_, stored)| stored));
                 let is_passed = stored.is_some() && stored < start && !account.reader().is_some_and(Run::is_live);
                 if is_passed
                     && !account.reports.last().is_some_and(|last| Some(last.log.0) == start && last.is_repeated)
                 {
-                    self.probing.doubts.insert(partition.clone());
+                    self.probing.doubts.insert(partition.clone().into());
                 }
             }
         }

@@ -57,6 +57,10 @@ impl Incidents {
         due.into_iter().min()
     }
 
+    pub fn is_following_any(&self, key: &PositionKey) -> bool {
+        self.followers.contains_key(key)
+    }
+
     pub fn is_following_open(&self, key: &PositionKey) -> bool {
         self.is_following(key, |_| true)
     }

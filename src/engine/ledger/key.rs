@@ -93,6 +93,22 @@ pub struct Key {
     pub partition: Partition,
 }
 
+/// A partition that the probe should look at before its turn: for one reader, or for all of them.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Doubt(pub Partition, pub Option<Reader>);
+
+impl From<Key> for Doubt {
+    fn from(key: Key) -> Self {
+        Self(key.partition, Some(key.reader))
+    }
+}
+
+impl From<Partition> for Doubt {
+    fn from(partition: Partition) -> Self {
+        Self(partition, None)
+    }
+}
+
 impl Key {
     pub fn of(group: &Name, partition: &Partition) -> Self {
         Self { reader: Reader::Group(group.clone()), partition: partition.clone() }

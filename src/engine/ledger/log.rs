@@ -1,5 +1,7 @@
 //! What is known of a partition's log, as its leader has it.
 
+use smallvec::SmallVec;
+
 use super::key::Reader;
 use crate::conversation::{Listed, ListedAs};
 use crate::model::{Name, Time};
@@ -31,12 +33,12 @@ pub struct Log {
     pub last_stable: Option<Seen>,
     /// Since when the last stable offset has stood still below the high watermark.
     pub held_back_since: Option<Time>,
-    pub steps: Vec<Step>,
+    pub steps: Box<[Step]>,
     /// The broker that last gave an answer which only a leader gives.
     pub leader: Option<Name>,
     /// The client whose DeleteRecords last moved the start, and to where.
     pub purge: Option<Box<(Option<Name>, i64)>>,
-    pub(super) readers: Vec<Reader>,
+    pub(super) readers: SmallVec<[Reader; 1]>,
     /// When their positions last showed these bounds, if the bounds have changed since.
     pub(super) outdated_since: Option<Time>,
 }
@@ -77,8 +79,9 @@ impl Log {
             self.held_back_since.take_if(|_| what == ListedAs::LastStable);
         }
         if let Some(from) = before.filter(|before| what == ListedAs::LogStart && *before < offset) {
-            self.steps.drain(..self.steps.len().saturating_sub(MAX_STEPS - 1));
-            self.steps.push(Step { at, from, to: offset, log_end: self.end.map_or(offset, |end| end.offset) });
+            let kept = &self.steps[self.steps.len().saturating_sub(MAX_STEPS - 1)..];
+            let step = Step { at, from, to: offset, log_end: self.end.map_or(offset, |end| end.offset) };
+            self.steps = [kept, &[step]].concat().into();
         }
         let is_held_back = self.last_stable.zip(self.end).is_some_and(|(stable, end)| stable.offset < end.offset);
         self.held_back_since = is_held_back.then(|| self.held_back_since.unwrap_or(at));

@@ -8,7 +8,7 @@ use super::log::Log;
 use crate::model::{Name, TopicRef};
 
 /// With their places in the tables. A topic's name is counted with its readers' positions.
-const LOG_BYTES: usize = size_of::<Log>() + 60;
+const LOG_BYTES: usize = size_of::<Log>() + 40;
 const TOPIC_BYTES: usize = 350;
 
 #[derive(Default)]

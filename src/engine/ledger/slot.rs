@@ -56,6 +56,16 @@ impl Slot {
         self.open.get().map_or(self.has_been_read, |account| account.has_been_read())
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.open.get().is_some_and(|account| account.shares.is_some())
+    }
+
+    /// The offset that the coordinator was last known to have. It is packed first, so the rest can stay packed.
+    pub fn stored(&self) -> Option<i64> {
+        let packed = || Pack::unpack(&mut Stream::new(&*self.packed, None, None));
+        self.open.get().map_or_else(packed, |account| account.stored()?.1)
+    }
+
     /// With the outputs' copies of what varies in size.
     pub(super) fn bytes(&self) -> usize {
         let copied = || self.copied_bytes as usize + beyond_usual(&self.client_id);
@@ -88,6 +98,7 @@ impl Slot {
             let client_id = account.runs.last().and_then(|run| run.client_id.as_ref()).or(account.client_id.as_ref());
             buffer.clear();
             let mut out = Stream::new(std::mem::take(buffer), client_id, sidecar);
+            self.stored().pack(&mut out);
             Account::pack(account, &mut out);
             *buffer = out.bytes;
             // In the allocator's steps, so that most changes fit where it was.
@@ -104,6 +115,6 @@ impl Slot {
 
     fn unpack(&self) -> Account {
         let mut input = Stream::new(&*self.packed, self.client_id.as_ref(), self.sidecar.as_ref());
-        Account::unpack(&mut input)
+        <(Option<i64>, Account)>::unpack(&mut input).1
     }
 }

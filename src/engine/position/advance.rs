@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Position;
-use crate::engine::ledger::{RunId, Stage};
+use crate::engine::ledger::{Pack, RunId, Stage, Stream, pack_by_field};
 use crate::model::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +24,24 @@ pub struct Advance {
     pub waiting_since_millis: Option<i64>,
 }
 
+pack_by_field! {
+    Advance {
+        partition run position records_end has_read_on commit fetch_offset high_watermark last_stable_offset lag
+        fetched_at bounds_seen_at waiting_since_millis
+    };
+}
+
 impl Advance {
+    pub fn pack_all(all: Vec<Self>) -> Box<[u8]> {
+        let mut out = Stream::new(Vec::with_capacity(64 * all.len()), None, None);
+        all.pack(&mut out);
+        out.bytes[..].into()
+    }
+
+    pub fn unpack_all(bytes: &[u8]) -> Vec<Self> {
+        Pack::unpack(&mut Stream::new(bytes, None, None))
+    }
+
     /// `None` unless its last run is being served.
     pub fn of(position: &Position) -> Option<Self> {
         let run = position.runs.last().filter(|run| run.stage == Stage::Served && run.end.is_none())?;

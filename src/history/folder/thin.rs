@@ -3,34 +3,43 @@
 //! What stays: each position's last state in each period, the checkpoints from just before trouble,
 //! and the last state of each incident and of each run's coverage.
 
+use std::collections::HashMap;
 use std::fs::File;
+use std::hash::BuildHasher;
 use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::room::Room;
 use super::segment::{Draft, Grain, Segment, THIN_DRAFT};
+use crate::history::key::Key;
 use crate::history::lines::{self, Skipped};
 use crate::history::record::{Occasion, Record};
-use crate::history::{Error, Latest, PackedRecord};
+use crate::history::{Error, Latest};
 
 /// Replaces `inputs`, which follow each other, with one file. A crash leaves some records twice, never none.
 pub fn thin(folder: &Path, room: &Arc<Room>, inputs: &[Segment], grain: Grain) -> Result<(), Error> {
     let Some((first, last)) = inputs.first().zip(inputs.last()) else { return Ok(()) };
-    let draft = Draft::create(folder.join(THIN_DRAFT), room)?;
-    let mut sieve = Sieve { grain, period: 0, held: Latest::default(), draft };
-    for Segment { path, .. } in inputs {
-        let file = BufReader::new(File::open(path).map_err(Error::io("read", path))?);
-        let mut outcome = Ok(());
-        lines::read_records(file, &path.display().to_string(), &mut Skipped::default(), &mut |record| {
-            if outcome.is_ok() {
-                outcome = sieve.add(record);
+    // They are read twice, since holding a period's positions would take a third more memory in a large process.
+    let mut are_last = last_of_their_period(inputs, grain)?.into_iter();
+    let (mut draft, mut rest) = (Draft::create(folder.join(THIN_DRAFT), room)?, Latest::default());
+    each_record(inputs, |record| {
+        match record {
+            Record::Checkpoint(mut checkpoint) => {
+                let is_kept = checkpoint.reason == Occasion::BeforeTrouble;
+                checkpoint.positions.retain(|_| are_last.next() != Some(false) || is_kept);
+                checkpoint.reason = if is_kept { checkpoint.reason } else { Occasion::Thinned };
+                draft.write((!checkpoint.positions.is_empty()).then_some(Record::Checkpoint(checkpoint)))?;
             }
-        })?;
-        outcome?;
-    }
+            // The snapshot that begins each later file has them all.
+            Record::Recovery { .. } => {}
+            record => rest.add(record),
+        }
+        Ok(())
+    })?;
+    draft.write(rest.incident_records())?;
+    draft.write(rest.watches().cloned().map(Record::Coverage))?;
     let output = Segment::new(folder, first.number, first.started, grain);
-    let draft = sieve.finish()?;
     // If it had to make room meanwhile, later files may have too, and this one would hide the gap.
     if last.path.exists() {
         draft.publish(&output)?;
@@ -39,50 +48,35 @@ pub fn thin(folder: &Path, room: &Arc<Room>, inputs: &[Segment], grain: Grain) -
     replaced.try_for_each(|path| super::remove(path).map_err(Error::io("delete", path)))
 }
 
-struct Sieve {
-    grain: Grain,
-    period: i64,
-    held: Latest,
-    draft: Draft,
+/// For each position of each checkpoint, in order.
+fn last_of_their_period(inputs: &[Segment], grain: Grain) -> Result<Vec<bool>, Error> {
+    let (mut are_last, mut period, mut places) = (Vec::new(), 0, HashMap::<u64, usize>::new());
+    each_record(inputs, |record| {
+        let Record::Checkpoint(checkpoint) = record else { return Ok(()) };
+        let own_period = checkpoint.at.as_second().div_euclid(grain.seconds());
+        if std::mem::replace(&mut period, own_period) != own_period {
+            places.clear();
+        }
+        for position in &checkpoint.positions {
+            let digest = places.hasher().hash_one(Key::of(position));
+            places.insert(digest, are_last.len()).into_iter().for_each(|earlier| are_last[earlier] = false);
+            are_last.push(true);
+        }
+        Ok(())
+    })?;
+    Ok(are_last)
 }
 
-impl Sieve {
-    fn add(&mut self, record: Record) -> Result<(), Error> {
-        if let Record::Checkpoint(checkpoint) = &record {
-            let period = checkpoint.at.as_second().div_euclid(self.grain.seconds());
-            if std::mem::replace(&mut self.period, period) != period {
-                self.write_positions()?;
+fn each_record(inputs: &[Segment], mut visit: impl FnMut(Record) -> Result<(), Error>) -> Result<(), Error> {
+    for Segment { path, .. } in inputs {
+        let file = BufReader::new(File::open(path).map_err(Error::io("read", path))?);
+        let mut outcome = Ok(());
+        lines::read_records(file, &path.display().to_string(), &mut Skipped::default(), &mut |record| {
+            if outcome.is_ok() {
+                outcome = visit(record);
             }
-            if checkpoint.reason == Occasion::BeforeTrouble {
-                // What is held is older, and must not be written after this.
-                checkpoint.positions.iter().for_each(|position| self.held.forget_position(position));
-                return self.draft.write([record]);
-            }
-        }
-        // The snapshot that begins each later file has them all.
-        if matches!(record, Record::Recovery { .. }) {
-            return Ok(());
-        }
-        self.held.add(record);
-        Ok(())
+        })?;
+        outcome?;
     }
-
-    fn write_positions(&mut self) -> Result<(), Error> {
-        let mut held = self.held.take_positions();
-        held.sort_by_key(|sighted| sighted.at);
-        for together in held.chunk_by(|a, b| a.at == b.at && a.instance == b.instance) {
-            let positions: Vec<_> = together.iter().map(|sighted| sighted.position.clone()).collect();
-            let first = &together[0];
-            let records = PackedRecord::checkpoints(first.at, &first.instance, Occasion::Thinned, &positions);
-            self.draft.write(records.into_iter().map(PackedRecord::unpack))?;
-        }
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Draft, Error> {
-        self.write_positions()?;
-        self.draft.write(self.held.incident_records())?;
-        self.draft.write(self.held.watches().cloned().map(Record::Coverage))?;
-        Ok(self.draft)
-    }
+    Ok(())
 }
