@@ -32,6 +32,15 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// Only its views and its coverage show anything.
+    #[cfg(test)]
+    pub fn unconnected(coverage: Coverage) -> Self {
+        let when_full = crate::model::BlindSpot::new(crate::model::Reason::OutputBlocked, "");
+        let (stdout, _) = crate::history::outlet::channel(coverage.clone(), when_full);
+        let history = Recorder::new("a".into(), std::time::Duration::from_secs(30), coverage.clone(), stdout);
+        Self { views: Arc::default(), coverage, history, webhook: None, probe: Inbox::closed() }
+    }
+
     pub fn publish(&self, event: Event) {
         match event {
             Event::Incident { incident, is_news } => {

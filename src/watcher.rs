@@ -101,41 +101,17 @@ fn feed<E: FnMut(Time, Input) -> Vec<Event>>(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use tokio_util::sync::CancellationToken;
-
     use super::*;
-    use crate::config::BrokerTlsConfig;
     use crate::coverage::Coverage;
     use crate::engine::State;
     use crate::history::tests::{incident, position};
-    use crate::history::{Recorder, outlet};
-    use crate::probe::Probe;
-    use crate::{client, queue};
+    use crate::queue;
 
     #[test]
     fn after_a_panic_in_a_rule_a_new_engine_goes_on_with_the_commits_and_the_open_incidents() {
         let (coverage, clock) = (Coverage::new(), Clock::start());
         let (sender, receiver) = queue::channel(coverage.clone());
-        let (stdout, _lines) = outlet::channel(coverage.clone(), BlindSpot::new(Reason::OutputBlocked, ""));
-        let probe = Probe {
-            settings: Arc::new(client::Settings::load(&BrokerTlsConfig::default(), None).unwrap()),
-            has_own_identity: false,
-            shows_client_certificate: false,
-            interval: Duration::from_secs(30),
-            queue: queue::channel(coverage.clone()).0,
-            coverage: coverage.clone(),
-            clock,
-        };
-        let history = Recorder::new("a".into(), Duration::from_secs(30), coverage.clone(), stdout);
-        let outputs = Outputs {
-            views: Arc::default(),
-            coverage,
-            history,
-            webhook: None,
-            probe: probe.open(CancellationToken::new()).0,
-        };
+        let outputs = Outputs::unconnected(coverage);
 
         let known = |id: &str, partition| Input::Remembered {
             positions: vec![position(partition, 7, 0).into()],

@@ -99,3 +99,62 @@ impl From<Held> for Input {
 fn name_of(position: &Position) -> Option<Name> {
     position.group.clone().or_else(|| position.client_id.clone())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(group: &str) -> Position {
+        Position { group: Some(group.into()), topic: Some("orders".into()), ..Position::default() }
+    }
+
+    /// Each row is a partition and how far its reader has got.
+    fn hold(past: &mut Past, group: &str, boot: u64, rows: &[(i32, i64)]) -> Vec<(i32, i64)> {
+        let (run, records_end, has_read_on, commit, fetch_offset, fetched_at) = Default::default();
+        let (high_watermark, last_stable_offset, bounds_seen_at, lag, waiting_since_millis) = Default::default();
+        let advance = |&(partition, position)| Advance {
+            partition,
+            run,
+            position,
+            records_end,
+            has_read_on,
+            commit,
+            fetch_offset,
+            fetched_at,
+            high_watermark,
+            last_stable_offset,
+            bounds_seen_at,
+            lag,
+            waiting_since_millis,
+        };
+        let sidecar = Arc::new(Sidecar { boot, instance: "pod".into(), is_present: true.into() });
+        rows_of(past.hold(sidecar, names(group).into(), rows.iter().map(advance).collect()))
+    }
+
+    fn rows_of(inputs: impl IntoIterator<Item = Input>) -> Vec<(i32, i64)> {
+        let rows = inputs.into_iter().flat_map(|it| if let Input::Advanced(.., rows) = it { rows } else { panic!() });
+        rows.map(|row| (row.partition, row.position)).collect()
+    }
+
+    #[test]
+    fn beyond_a_periods_rows_only_the_last_advance_of_each_position_comes_out() {
+        let mut past = Past::new(2, 1 << 20);
+        past.advance_to(Timestamp::UNIX_EPOCH + PERIOD);
+        assert_eq!(hold(&mut past, "a", 1, &[(0, 10), (1, 10)]), [(0, 10), (1, 10)]);
+        let later = [("a", 1, &[(0, 20), (1, 20)][..]), ("a", 1, &[(1, 30)]), ("a", 2, &[(2, 40)])];
+        for (group, boot, rows) in later.into_iter().chain([("a", 3, &[(3, 50)][..]), ("b", 1, &[(0, 60)])]) {
+            assert_eq!(hold(&mut past, group, boot, rows), []);
+        }
+        assert_eq!(rows_of(past.release(&names("a"), Some(2))), [(2, 40)]);
+        assert_eq!(rows_of(past.release(&names("a"), None)), [(1, 30), (0, 20), (3, 50)]);
+        assert_eq!(rows_of(past.release_all()), [(0, 60)]);
+    }
+
+    #[test]
+    fn what_there_is_no_room_for_is_not_held_back() {
+        let mut past = Past::new(0, 10_000);
+        let held = (0..100).filter(|boot| hold(&mut past, "a", *boot, &[(0, 1)]).is_empty()).count();
+        assert!((1..20).contains(&held), "{held}");
+        assert_eq!((past.release(&names("a"), None).len(), past.bytes_left), (held, 10_000));
+    }
+}

@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::engine::{Incident, Position, Severity};
-use crate::model::Name;
+use crate::coverage::Coverage;
+use crate::engine::{Answers, Incident, Kind, Position, Severity};
+use crate::journal::Delivery;
+use crate::model::{Name, Row, TopicRef};
+use crate::output::Outputs;
 
 /// A hub, and all that it has shown.
 struct Fleet {
@@ -128,4 +131,23 @@ impl Pod {
     fn clock(&self, millis: i64) -> Timestamp {
         at(millis + self.clock_minutes * 60_000)
     }
+}
+
+#[test]
+fn what_polling_finds_during_the_catch_up_is_judged_afterwards() {
+    let polled = |seconds_ago, offset: Option<i64>| {
+        let row = Row { topic: TopicRef::Name("orders".into()), partition: 0, data: offset.map(Into::into) };
+        let requested_at = (Timestamp::now() - Duration::from_secs(seconds_ago)).into();
+        let (cluster_id, commits) = (Some("cluster".into()), vec![("billing".into(), vec![row])]);
+        let commits = Answers { cluster_id, requested_at, commits, ..Answers::default() };
+        Message::Polled(Box::new([Answers::default(), commits]))
+    };
+    let ((sender, messages), outputs) = (std::sync::mpsc::channel(), Outputs::unconnected(Coverage::new()));
+    let (past, caught_up) = (Message::Journal(Delivery::Past), Message::Journal(Delivery::CaughtUp { is_whole: true }));
+    sender.send(vec![past, polled(30, Some(100)), caught_up, polled(0, None)]).unwrap();
+    drop(sender);
+    drive(&messages, &settings(), Input::remembered(vec![], vec![]), true, Default::default(), &outputs);
+
+    let found = Vec::from_iter(outputs.views.incidents().iter().map(|incident| (incident.kind, incident.offset)));
+    assert_eq!(found, [(Kind::OffsetLost, Some(100))]);
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::*;
@@ -115,4 +117,41 @@ fn a_commit_that_has_waited_its_turn_is_reported_before_one_that_takes_it_back()
         _ => None,
     });
     assert_eq!(Vec::from_iter(commits), [200, 0]);
+}
+
+#[test]
+fn an_idle_reader_is_reported_seldom_and_anything_new_at_once() {
+    let mut world = World::with_log(0..100);
+    let mut app = world.member("billing", Some(0));
+    world.fetch(&mut app, 0, 100);
+    world.commit(&app, 100);
+    // Until then, its start is still looked at.
+    world.wait(10);
+    let mut shown = BTreeSet::new();
+    for _ in 0..35 {
+        world.fetch(&mut app, 100, 100);
+        world.wait(1);
+        shown.extend(world.position().fetched_at);
+    }
+    assert!((4..=6).contains(&shown.len()), "{shown:?}");
+
+    world.log.end = 150;
+    world.fetch(&mut app, 100, 150);
+    let Position { delivered_offset, lag, .. } = world.position();
+    assert_eq!((delivered_offset, lag), (Some(150), Some(50)));
+}
+
+#[test]
+fn a_tools_commit_has_the_probe_ask_about_its_own_group_alone() {
+    let mut world = World::with_log(0..1000);
+    let mut other = world.member("audit", Some(0));
+    world.fetch(&mut other, 0, 100);
+    world.commit(&other, 100);
+    world.wait(2);
+    world.questions.clear();
+    let tool = world.app("billing");
+    world.attempt(&tool, 500, Some(0), false);
+    world.wait(2);
+    let [asked] = &world.questions[..] else { panic!("{:?}", world.questions) };
+    assert_eq!((Vec::from_iter(asked.commits.keys()), asked.bounds.len()), (vec![&"billing".into()], 1));
 }
