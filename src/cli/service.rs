@@ -25,6 +25,8 @@ use crate::{client, probe};
 
 /// For the engine to catch up, and again for its last words to reach stdout and the disk, which may be blocked.
 const FLUSH_FOR: Duration = Duration::from_secs(2);
+/// The last checkpoint may hold every position.
+const FLUSH_A_POSITION: Duration = Duration::from_micros(20);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// A flag, the key that it sets, and its value if it was given.
@@ -220,7 +222,9 @@ impl Service {
     pub fn finish(self) {
         self.history.recalled.cancel();
         self.await_engine(FLUSH_FOR);
-        self.history.finish(if self.coverage.time.is_past() { Duration::MAX } else { FLUSH_FOR });
+        let mut patience = FLUSH_FOR;
+        self.views.each_packed(|_| patience += FLUSH_A_POSITION);
+        self.history.finish(if self.coverage.time.is_past() { Duration::MAX } else { patience });
         self.webhook.inspect(|webhook| webhook.finish(FLUSH_FOR));
     }
 }

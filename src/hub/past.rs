@@ -20,10 +20,12 @@ pub struct Past {
     period_began_at: Timestamp,
     advances_left: usize,
     pub positions_left: usize,
-    /// By the reader's name, the sidecar's process, and what else tells its topics apart.
-    held: BTreeMap<(Option<Name>, u64, [Option<Name>; 3]), Held>,
+    held: BTreeMap<Key, Held>,
     bytes_left: usize,
 }
+
+/// The reader's name, the sidecar's process, and what else tells its topics apart.
+type Key = (Option<Name>, u64, [Option<Name>; 3]);
 
 /// The advances of one reader on one topic, which the position names.
 struct Held {

@@ -35,6 +35,8 @@ impl Advance {
     pub fn pack_all(all: Vec<Self>) -> Box<[u8]> {
         let mut out = Stream::new(Vec::with_capacity(64 * all.len()), None, None);
         all.pack(&mut out);
+        // Thousands of them come and go, and the allocator is slow to search blocks of many sizes.
+        out.bytes.resize(out.bytes.len().next_multiple_of(out.bytes.len().next_power_of_two().div_ceil(8)), 0);
         out.bytes[..].into()
     }
 
