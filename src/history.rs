@@ -29,7 +29,7 @@ mod tracker;
 use std::io;
 use std::path::Path;
 
-pub use advances::Advances;
+pub use advances::{Advances, Columns};
 pub use event::MAX_EVENT_SPREAD;
 pub use key::MAX_POSITIONS;
 pub use latest::{Latest, Order, Sighted};

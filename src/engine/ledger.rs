@@ -190,8 +190,7 @@ impl Ledger {
         if group.accounts.is_empty() {
             (group.since, self.growth) = (now, self.growth + GROUP_BYTES);
         }
-        let mut accounts = std::mem::take(&mut group.accounts);
-        let slot = accounts.entry(key.partition.clone()).or_insert_with(|| {
+        let slot = group.accounts.entry(key.partition.clone()).or_insert_with(|| {
             log.readers.push(key.reader.clone());
             let slot = Slot::new(Account { active_at: now, ..Account::default() });
             self.growth += position_bytes(&key.reader, &key.partition, &slot) + Logs::BYTES_EACH;
@@ -207,7 +206,7 @@ impl Ledger {
         account.trouble.take_if(|trouble| trouble.is_empty());
         self.growth += account.bytes().saturating_sub(bytes);
         group.has_commits |= account.runs.last().is_some_and(|run| run.commit.is_some() || run.was_told_an_offset());
-        group.note_runs(&account.runs);
+        group.runs.note(&account.runs);
         member.note_runs(who.member, &key.partition, &account.runs);
         let has_passed_milestone = account.milestones() != before.0;
         if has_passed_milestone {
@@ -217,15 +216,15 @@ impl Ledger {
             }
             account.changed_at = now;
             self.urgent.push(key.clone());
-            if account.is_watched() {
-                group.note_topic(&key.partition.of, topic.partitions);
-            }
         }
+        let is_watched_anew = has_passed_milestone && account.is_watched();
         if !is_idle || has_passed_milestone || now.since(account.shown_at) >= SHOW_IDLE_FETCHES_AFTER {
             account.shown_at = now;
             self.outdated.extend((!std::mem::replace(&mut slot.is_outdated, true)).then(|| key.clone()));
         }
-        group.accounts = accounts;
+        if is_watched_anew {
+            group.note_topic(&key.partition.of, topic.partitions);
+        }
         if who.broker.is_some() && group.broker != who.broker {
             (group.broker, self.broker) = (who.broker.clone(), who.broker.clone());
         }

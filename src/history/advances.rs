@@ -11,6 +11,8 @@ use crate::model::{Name, Time, TopicId};
 
 const COLUMNS: usize = 14;
 
+/// In the order of [`row_of`].
+pub type Columns = [Vec<Option<i64>>; COLUMNS];
 type Row = [Option<i64>; COLUMNS];
 
 /// Of one reader on one topic.
@@ -26,8 +28,7 @@ pub struct Advances {
     client_id: Option<Name>,
     topic: Option<Name>,
     topic_id: Option<TopicId>,
-    /// In the order of [`row_of`].
-    columns: [Vec<Option<i64>>; COLUMNS],
+    columns: Columns,
 }
 
 impl Advances {
@@ -36,7 +37,7 @@ impl Advances {
     /// `positions` have one reader and topic.
     pub fn of(at: Timestamp, instance: &Name, positions: &[Position]) -> Option<Self> {
         let Position { cluster_id, group, client_id, topic, topic_id, .. } = positions.first()?.clone();
-        let (mut columns, mut before) = (<[Vec<_>; COLUMNS]>::default(), (0, 0));
+        let (mut columns, mut before) = (Columns::default(), (0, 0));
         for advance in positions.iter().filter_map(Advance::of) {
             let row = row_of(&advance, std::mem::replace(&mut before, (advance.partition, advance.run)), at);
             columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
@@ -49,13 +50,19 @@ impl Advances {
     /// `None` if it is damaged. The position has only the names.
     pub fn read(self) -> Option<(Position, Vec<Advance>)> {
         let Self { at, cluster_id, group, client_id, topic, topic_id, columns, .. } = self;
+        let names = Position { cluster_id, group, client_id, topic, topic_id, ..Position::default() };
+        Some((names, Self::rows(&columns, at)?))
+    }
+
+    /// Of a record that was written `at` that time.
+    pub fn rows(columns: &Columns, at: Timestamp) -> Option<Vec<Advance>> {
         let (mut advances, mut before) = (Vec::with_capacity(columns[0].len()), (0, 0));
         for index in 0..columns[0].len() {
             let advance = advance_of(columns.each_ref().map(|column| *column.get(index)?), before, at)?;
             before = (advance.partition, advance.run);
             advances.push(advance);
         }
-        Some((Position { cluster_id, group, client_id, topic, topic_id, ..Position::default() }, advances))
+        Some(advances)
     }
 }
 

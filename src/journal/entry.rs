@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::turn::Turns;
 use crate::engine::{Advance, Incident, PackedPosition, Position, Recovery, Run, Stage};
-use crate::history::{Advances, Checkpoint, FORMAT, Flaw, Occasion, PackedRecord, Record, Watch};
-use crate::model::Name;
+use crate::history::{Advances, Checkpoint, Columns, FORMAT, Flaw, Occasion, PackedRecord, Record, Watch};
+use crate::model::{Name, TopicId};
 
 /// No log gets this far, and sums of such offsets cannot overflow.
 const MAX_OFFSET: i64 = i64::MAX / 4;
@@ -141,7 +141,7 @@ impl Content {
 }
 
 impl Entry {
-    /// Checkpoints are nearly all of a journal, so they are read in one pass.
+    /// Checkpoints and advances are nearly all of a journal, so they are read in one pass.
     pub fn parse(json: &[u8]) -> Result<Self, Unusable> {
         #[derive(Deserialize)]
         struct Line {
@@ -157,6 +157,12 @@ impl Entry {
             at: Timestamp,
             reason: Option<Name>,
             positions: Option<Vec<Position>>,
+            cluster_id: Option<Name>,
+            group: Option<Name>,
+            client_id: Option<Name>,
+            topic: Option<Name>,
+            topic_id: Option<TopicId>,
+            columns: Option<Columns>,
         }
         let json = str::from_utf8(json).map_err(|_| Unusable::Malformed)?;
         let as_history = || match Record::parse(json) {
@@ -176,9 +182,10 @@ impl Entry {
                 )
             }
             _ if line.format == FORMAT && line.r#type == Advances::TYPE => {
-                let read = serde_json::from_str(json).ok().and_then(Advances::read);
-                let (names, all) = read.filter(|(_, all)| all.iter().all(is_in_a_log)).ok_or(Unusable::Malformed)?;
-                Content::Advances(Box::new(names), all)
+                let Line { cluster_id, group, client_id, topic, topic_id, columns, .. } = line;
+                let all = columns.and_then(|it| Advances::rows(&it, line.at)).filter(|all| all.iter().all(is_in_a_log));
+                let names = Position { cluster_id, group, client_id, topic, topic_id, ..Position::default() };
+                Content::Advances(Box::new(names), all.ok_or(Unusable::Malformed)?)
             }
             _ => match as_history()? {
                 Record::Incident { incident, .. } => Content::Incident(incident),

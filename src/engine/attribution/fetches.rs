@@ -211,11 +211,10 @@ impl Attributor {
                 // Only a leader sends a reader to a follower.
                 entry.log.leader = Some(broker);
             }
-            entry.is_idle &= owner.is_none() && !has_start;
             let Some(fetches) = &mut entry.account.fetches else { return run };
             (fetches.read_committed, fetches.names_topic_id) = (read_committed, matches!(topic, TopicRef::Id(_)));
             if let Some(Owner { attribution, groups, .. }) = owner {
-                fetches.attribution = attribution;
+                entry.is_idle &= std::mem::replace(&mut fetches.attribution, attribution) == attribution;
                 entry.account.trouble().candidates =
                     if attribution == Attribution::Ambiguous { groups } else { Vec::new() };
             }

@@ -299,7 +299,10 @@ impl Cluster {
             let (since, stored) = account.stored().unwrap_or_default();
             if report.commit.is_none() && stored.is_some() && !is_in_journal {
                 account.report(Report { at: at.max(since + Duration::from_millis(1)), ..report });
-            } else if report.commit.is_some() && account.runs.first().and_then(Run::committed) != report.offset() {
+            } else if report.commit.is_some()
+                && account.runs.first().and_then(Run::committed) != report.offset()
+                && !account.runs.iter().any(|run| run.has_overtaken(report.at))
+            {
                 account.report(report);
             }
             account.active_at = if account.runs.len() > 1 { now } else { at };
@@ -313,7 +316,7 @@ impl Cluster {
     /// Whose sidecars have gone or come back.
     pub fn note_presence(&mut self, sidecars: &[Arc<Sidecar>]) {
         let is_theirs = |run: &Run| run.end.is_none() && run.sidecar.as_ref().is_some_and(|it| sidecars.contains(it));
-        for key in self.ledger.keys(|group| sidecars.iter().any(|sidecar| group.has_runs_of(sidecar))) {
+        for key in self.ledger.keys(|group| sidecars.iter().any(|sidecar| group.runs.has_any_of(sidecar))) {
             if self.ledger.slot(&key).is_some_and(|slot| slot.peek(|account| account.runs.iter().any(is_theirs))) {
                 self.ledger.touch(&key);
             }

@@ -299,7 +299,7 @@ impl Account {
     /// report from before the last commit of the run that it fell into.
     pub fn report(&mut self, mut new: Report) {
         let runs = &self.runs;
-        self.reports.retain(|report| !runs.iter().any(|run| run.began_at < report.at && report.at < run.acted_at()));
+        self.reports.retain(|report| !runs.iter().any(|run| run.has_overtaken(report.at)));
         let last_run = runs.iter().map(Run::acted_at).max();
         let is_latest = |report: &Report| report.at <= new.at && Some(report.at) > last_run;
         let earlier = self.reports.last().filter(|last| is_latest(last)).and_then(Report::offset);

@@ -29,16 +29,21 @@ pub struct Group {
     /// When it was last seen with members, or with a commit that moved.
     pub active_at: Time,
     pub has_commits: bool,
-    /// When the first of its runs began that was told an offset.
-    first_told_at: Option<Time>,
-    /// Those that have published runs of it.
-    sidecars: Vec<Weak<Sidecar>>,
+    pub runs: RunsSeen,
     /// When it was first heard of.
     pub since: Time,
     /// The client that last added an account, and the one that last read.
     pub(super) holders: [Holder; 2],
     /// What the rules say of it, once they have been searched.
     pub rule: OnceCell<Box<Rule>>,
+}
+
+/// What holds for all the runs that a group has had, which spares a look at each of its accounts.
+#[derive(Default)]
+pub struct RunsSeen {
+    /// When the first began that was told an offset.
+    first_told_at: Option<Time>,
+    sidecars: Vec<Weak<Sidecar>>,
 }
 
 #[derive(Default)]
@@ -55,6 +60,25 @@ pub struct Member {
     pub arrival: Option<(i32, Time)>,
     /// The generation in which it left, and the size of the group then.
     pub departure: Option<(i32, u16)>,
+}
+
+impl RunsSeen {
+    /// Of an account that has just changed.
+    pub(super) fn note(&mut self, runs: &[Run]) {
+        for run in runs {
+            if run.was_told_an_offset() {
+                self.first_told_at = Some(self.first_told_at.map_or(run.began_at, |at| at.min(run.began_at)));
+            }
+            if let Some(sidecar) = run.sidecar.as_ref().filter(|sidecar| !self.has_any_of(sidecar)) {
+                self.sidecars.retain(|known| known.strong_count() > 0);
+                self.sidecars.push(Arc::downgrade(sidecar));
+            }
+        }
+    }
+
+    pub fn has_any_of(&self, sidecar: &Arc<Sidecar>) -> bool {
+        self.sidecars.iter().rev().any(|known| std::ptr::eq(known.as_ptr(), &**sidecar))
+    }
 }
 
 impl Member {
@@ -122,31 +146,13 @@ impl Group {
         }
     }
 
-    /// Of an account that has just changed.
-    pub(super) fn note_runs(&mut self, runs: &[Run]) {
-        for run in runs {
-            if run.was_told_an_offset() {
-                self.first_told_at = Some(self.first_told_at.map_or(run.began_at, |at| at.min(run.began_at)));
-            }
-            if let Some(sidecar) = run.sidecar.as_ref().filter(|sidecar| !self.has_runs_of(sidecar)) {
-                self.sidecars.retain(|known| known.strong_count() > 0);
-                self.sidecars.push(Arc::downgrade(sidecar));
-            }
-        }
-    }
-
-    /// It may say so of a sidecar whose runs are gone.
-    pub fn has_runs_of(&self, sidecar: &Arc<Sidecar>) -> bool {
-        self.sidecars.iter().rev().any(|known| std::ptr::eq(known.as_ptr(), &**sidecar))
-    }
-
     /// Whether another partition of the topic has such a run, which had begun and been told an offset `by` then.
     pub fn was_told_beside(&self, of: &Partition, by: Time, is_match: impl Fn(&Run) -> bool) -> bool {
         let (before, after) = (self.accounts.range(..of).rev(), self.accounts.range(of..).skip(1));
         let is_sibling = |(other, _): &(&Partition, _)| other.of == of.of;
         let is_told = |run: &Run| run.was_told_an_offset() && run.began_at <= by && is_match(run);
         // Or each partition of a new group would be compared with all the others.
-        self.first_told_at.is_some_and(|at| at <= by)
+        self.runs.first_told_at.is_some_and(|at| at <= by)
             && (before.take_while(is_sibling).chain(after.take_while(is_sibling)))
                 .any(|(_, slot)| slot.peek(|account| account.runs.iter().any(is_told)))
     }

@@ -319,6 +319,11 @@ impl Run {
         self.commit.as_ref().map_or(self.began_at, |commit| commit.at.max(self.began_at))
     }
 
+    /// Whether it was under way at that time, and has committed since.
+    pub fn has_overtaken(&self, at: Time) -> bool {
+        self.began_at < at && at < self.acted_at()
+    }
+
     /// It changes with all that a verdict should not wait for, and not with steady progress.
     pub fn milestones(&self) -> impl std::hash::Hash + PartialEq + use<> {
         let commit = self.committed().map(|offset| (offset < self.highest_commit, offset > self.sent));

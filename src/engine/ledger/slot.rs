@@ -8,6 +8,9 @@ use super::packing::{Pack, Stream};
 use super::run::Sidecar;
 use crate::model::{Name, Time, beyond_usual};
 
+/// A restart adds a range to every account. If each had to move for that, the holes would be of no use to any.
+const SPARE_BYTES: usize = 24;
+
 pub struct Slot {
     open: OnceCell<Box<Account>>,
     packed: Box<[u8]>,
@@ -101,12 +104,11 @@ impl Slot {
             self.stored().pack(&mut out);
             Account::pack(account, &mut out);
             *buffer = out.bytes;
-            // In the allocator's steps, so that most changes fit where it was.
-            buffer.resize((buffer.len() + 8).next_multiple_of(16) - 8, 0);
-            match self.packed.len().checked_sub(buffer.len()) {
-                Some(0..=16) => self.packed[..buffer.len()].copy_from_slice(buffer),
-                _ => self.packed = buffer[..].into(),
+            if self.packed.len().checked_sub(buffer.len()).is_none_or(|spare| spare > 2 * SPARE_BYTES) {
+                // Up to the allocator's next step.
+                self.packed = vec![0; (buffer.len() + SPARE_BYTES + 8).next_multiple_of(16) - 8].into();
             }
+            self.packed[..buffer.len()].copy_from_slice(buffer);
             (self.client_id, self.sidecar, self.has_changed) = (client_id.cloned(), sidecar.cloned(), false);
             (self.copied_bytes, self.has_been_read) = (account.copied_bytes() as u32, account.has_been_read());
         }

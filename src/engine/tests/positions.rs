@@ -125,8 +125,6 @@ fn an_idle_reader_is_reported_seldom_and_anything_new_at_once() {
     let mut app = world.member("billing", Some(0));
     world.fetch(&mut app, 0, 100);
     world.commit(&app, 100);
-    // Until then, its start is still looked at.
-    world.wait(10);
     let mut shown = BTreeSet::new();
     for _ in 0..35 {
         world.fetch(&mut app, 100, 100);

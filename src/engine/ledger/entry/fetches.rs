@@ -31,7 +31,7 @@ impl Entry<'_> {
         } else if let Some(origin) = origin {
             index = self.go_on(index, origin);
         }
-        self.is_idle = fetch.continues && self.is_caught_up(index, offset);
+        self.is_idle = fetch.continues && fetch.told.is_none() && self.is_caught_up(index, offset);
         let (log_start, log_end, topic) = (self.log.start, self.log.end, self.topic);
         let run = self.run(index);
         if run.can_resume() {
