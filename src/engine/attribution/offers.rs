@@ -28,7 +28,7 @@ pub struct Offer {
     pub group: Name,
     pub told: Told,
     pub at: Time,
-    pub epoch_end: Option<EpochEnd>,
+    pub epoch_end: Option<Box<EpochEnd>>,
     pub is_for_member: bool,
     /// When a stream began where this leads.
     pub taken_at: Option<Time>,
@@ -182,7 +182,7 @@ impl Attributor {
                 Vec::from_iter(start.into_iter().flat_map(|it| &mut it.offers).filter(|it| it.taken_at.is_none()));
             let mut told = None;
             if let [offer] = &mut offers[..] {
-                offer.epoch_end = Some(cut.clone()).filter(|_| cut.end < offer.told.offset);
+                offer.epoch_end = (cut.end < offer.told.offset).then(|| cut.clone().into());
                 told = offer.epoch_end.is_some().then(|| offer.group.clone());
             }
             // After a restart of the proxy, it may ask before it has been seen to fetch.

@@ -1,7 +1,7 @@
-//! Accounts and positions as bytes, in about a quarter of their memory. The bytes never leave the process.
+//! Accounts and positions as bytes, in about a sixth of their memory. The bytes never leave the process.
 //!
 //! A position's offsets lie close together, and so do its times, so each is written as the difference from the one
-//! before.
+//! before. Most values are then zero, false or absent, and those take one bit.
 
 use std::sync::Arc;
 
@@ -21,6 +21,10 @@ pub struct Stream<'a, B> {
     pub bytes: B,
     offset: i64,
     micros: i64,
+    /// The next bit of the byte of flags that is in use, or 0 if that is full.
+    bit: u8,
+    /// Where that byte is while it is written, and its value while it is read.
+    flags: usize,
     /// What is kept beside the bytes. Any other name is written out, and there must be no other sidecar.
     name: Option<&'a Name>,
     sidecar: Option<&'a Arc<Sidecar>>,
@@ -88,7 +92,7 @@ macro_rules! by_variant {
             fn pack(&self, out: &mut Stream<Vec<u8>>) {
                 match self {$(
                     Self::$variant $(($value))? => {
-                        out.bytes.push($number);
+                        u64::pack(&$number, out);
                         $($value.pack(out);)?
                     }
                 )*}
@@ -96,7 +100,7 @@ macro_rules! by_variant {
 
             #[inline]
             fn unpack(input: &mut Stream<&[u8]>) -> Self {
-                match next_byte(input) {
+                match u64::unpack(input) {
                     $($number => Self::$variant $(({ let $value = Pack::unpack(input); $value }))?,)*
                     _ => unreachable!("no such variant was packed"),
                 }
@@ -139,7 +143,6 @@ macro_rules! by_way_of {
 }
 
 by_way_of! {
-    bool: |it, _| u64::from(*it), |number: u64| number != 0;
     u16: |it, _| u64::from(*it), |number: u64| number as u16;
     u32: |it, _| u64::from(*it), |number: u64| number as u32;
     i16: |it, _| difference(i64::from(*it), &mut 0), |step: u64| sum(step, &mut 0) as i16;
@@ -173,11 +176,36 @@ fn next_byte(input: &mut Stream<&[u8]>) -> u8 {
     input.bytes.split_off_first().map_or(0, |byte| *byte)
 }
 
-/// Seven bits a byte, the lowest first.
+impl Pack for bool {
+    #[inline(always)]
+    fn pack(&self, out: &mut Stream<Vec<u8>>) {
+        if out.bit == 0 {
+            (out.bit, out.flags) = (1, out.bytes.len());
+            out.bytes.push(0);
+        }
+        if *self {
+            out.bytes[out.flags] |= out.bit;
+        }
+        out.bit <<= 1;
+    }
+
+    #[inline(always)]
+    fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        if input.bit == 0 {
+            (input.bit, input.flags) = (1, next_byte(input).into());
+        }
+        let is_set = input.flags & usize::from(input.bit) != 0;
+        input.bit <<= 1;
+        is_set
+    }
+}
+
+/// Whether it is above zero, and then seven bits a byte, the lowest first.
 impl Pack for u64 {
     #[inline(always)]
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        let mut rest = *self;
+        (*self > 0).pack(out);
+        let Some(mut rest) = self.checked_sub(1) else { return };
         while rest >= 0x80 {
             out.bytes.push(rest as u8 | 0x80);
             rest >>= 7;
@@ -187,12 +215,15 @@ impl Pack for u64 {
 
     #[inline(always)]
     fn unpack(input: &mut Stream<&[u8]>) -> Self {
+        if !bool::unpack(input) {
+            return 0;
+        }
         let (mut number, mut shift) = (0, 0);
         loop {
             let byte = next_byte(input);
             number |= Self::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return number;
+                return number + 1;
             }
             shift += 7;
         }
@@ -273,7 +304,7 @@ impl<A: Pack, B: Pack> Pack for (A, B) {
 impl<T: Pack> Pack for Option<T> {
     #[inline(always)]
     fn pack(&self, out: &mut Stream<Vec<u8>>) {
-        out.bytes.push(self.is_some().into());
+        self.is_some().pack(out);
         if let Some(value) = self {
             value.pack(out);
         }
@@ -281,7 +312,7 @@ impl<T: Pack> Pack for Option<T> {
 
     #[inline(always)]
     fn unpack(input: &mut Stream<&[u8]>) -> Self {
-        if next_byte(input) == 0 { None } else { Some(T::unpack(input)) }
+        if bool::unpack(input) { Some(T::unpack(input)) } else { None }
     }
 }
 

@@ -150,10 +150,10 @@ impl Entry<'_> {
     }
 
     /// Before it started, the reader found that the epoch of its stored offset ends below that.
-    pub fn start_after(&mut self, id: RunId, epoch_end: Option<EpochEnd>) {
+    pub fn start_after(&mut self, id: RunId, epoch_end: Option<Box<EpochEnd>>) {
         if let Some(index) = self.index_of(id).filter(|index| self.account.runs[*index].stage < Stage::Served) {
             let run = self.run(index);
-            run.epoch_end = run.epoch_end.take().or(epoch_end.map(Box::new));
+            run.epoch_end = run.epoch_end.take().or(epoch_end);
             if run.epoch_end.is_some() && run.told().is_some() {
                 run.started_by = StartedBy::Coordinator;
             }
