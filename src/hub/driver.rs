@@ -258,6 +258,7 @@ impl Driver<'_> {
     fn recall(&mut self, before: Timestamp) {
         let later = self.remembered.partition_point(|position| position.unpack().active_at() >= Some(before));
         let mut older = self.remembered.split_off(later).into_iter().peekable();
+        self.remembered.shrink_to_fit();
         while older.peek().is_some() {
             self.hub.step(Input::Remembered {
                 positions: older.by_ref().take(MAX_ROWS_A_TICK).collect(),

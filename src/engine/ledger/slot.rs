@@ -8,8 +8,10 @@ use super::packing::{Pack, Stream};
 use super::run::Sidecar;
 use crate::model::{Name, Time, beyond_usual};
 
-/// A restart adds a range to every account. If each had to move for that, the holes would be of no use to any.
-const SPARE_BYTES: usize = 24;
+/// Room to grow in. If all accounts had to move at once, the holes would be of no use to any.
+const SPARE_BYTES: usize = 16;
+/// After a restart, a hub adds what it remembers to every account that the journal has filled.
+const SPARE_BYTES_IN_HUB: usize = 48;
 
 pub struct Slot {
     open: OnceCell<Box<Account>>,
@@ -104,9 +106,10 @@ impl Slot {
             self.stored().pack(&mut out);
             Account::pack(account, &mut out);
             *buffer = out.bytes;
-            if self.packed.len().checked_sub(buffer.len()).is_none_or(|spare| spare > 2 * SPARE_BYTES) {
+            let room = if sidecar.is_some() { SPARE_BYTES_IN_HUB } else { SPARE_BYTES };
+            if self.packed.len().checked_sub(buffer.len()).is_none_or(|spare| spare > room + 32) {
                 // Up to the allocator's next step.
-                self.packed = vec![0; (buffer.len() + SPARE_BYTES + 8).next_multiple_of(16) - 8].into();
+                self.packed = vec![0; (buffer.len() + room + 8).next_multiple_of(16) - 8].into();
             }
             self.packed[..buffer.len()].copy_from_slice(buffer);
             (self.client_id, self.sidecar, self.has_changed) = (client_id.cloned(), sidecar.cloned(), false);
