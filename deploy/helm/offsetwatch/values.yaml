@@ -55,7 +55,8 @@ hub:
     size: 4Gi
     # The default is the cluster's.
     className: ""
-  # For 100,000 partitions. Catching up takes a whole core if there is one.
+  # The limit has room for a million partitions, and the request for half as many.
+  # Catching up takes a whole core if there is one.
   resources:
     requests: {cpu: 550m, memory: 512Mi}
     limits: {memory: 1Gi}
