@@ -18,8 +18,8 @@ CHART = "deploy/helm/offsetwatch"
 NAMESPACE = "generated"
 
 HUB = """\
-# The hub: reads the sidecars' journal, and polls every group. docs/deployment.md says how to create the
-# topic. Without the two journal arguments it only polls.
+# The hub: reads the sidecars' journal, and polls every group. docs/deployment.md says how to
+# create the topic. Without the two journal arguments it only polls.
 """
 HOP = "# One gateway for many applications, which bootstrap at offsetwatch.NAMESPACE.svc:19092.\n"
 GATEWAY = """\

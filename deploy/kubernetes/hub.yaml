@@ -1,6 +1,6 @@
 # Written by scripts/generate-deploy from deploy/helm/offsetwatch.
-# The hub: reads the sidecars' journal, and polls every group. docs/deployment.md says how to create the
-# topic. Without the two journal arguments it only polls.
+# The hub: reads the sidecars' journal, and polls every group. docs/deployment.md says how to
+# create the topic. Without the two journal arguments it only polls.
 apiVersion: v1
 kind: Service
 metadata:

@@ -55,7 +55,7 @@ hub:
     size: 4Gi
     # The default is the cluster's.
     className: ""
-  # The limit has room for a million partitions, and the request for half as many.
+  # The memory limit has room for a million partitions, and the request for half as many.
   # Catching up takes a whole core if there is one.
   resources:
     requests: {cpu: 550m, memory: 512Mi}
