@@ -271,7 +271,7 @@ impl Account {
                 (run.began_at, run.is_settled) = (known.began_at, known.is_settled);
                 run.commit.iter_mut().for_each(|new| match &known.commit {
                     Some(old) if old.offset == new.offset && new.at.since(old.at).as_secs() == 0 => new.at = old.at,
-                    _ => new.at = new.at.max(known.began_at),
+                    old => new.at = new.at.max(old.as_ref().map_or(known.began_at, |old| old.at)),
                 });
                 run.has_progress |= known.has_progress;
                 run.log = if known.stage == Stage::Served { known.log } else { run.log };
