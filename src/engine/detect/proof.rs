@@ -14,8 +14,9 @@ impl Walk<'_> {
     /// Whether it is known that no other reader had the partition between the last run and this one.
     pub(super) fn follows_without_gap(&self, run: &Run) -> bool {
         let was_empty = self.last_report.is_some_and(|report| report.members == Members::None);
-        let is_set_by_tool = run.told().is_some_and(|told| !told.has_epoch)
-            && self.holder.and_then(|it| it.commit.as_ref()).is_some_and(|it| it.epoch >= 0);
+        let commits_epochs =
+            |reader: &Run| reader.commit.as_ref().map_or(self.scope.group.runs.commits_epochs, |it| it.epoch >= 0);
+        let is_set_by_tool = run.told().is_some_and(|told| !told.has_epoch) && self.holder.is_some_and(commits_epochs);
         let is_set_by_reader = run.told().is_some_and(|told| told.has_epoch && Some(told.offset) > self.books.end);
         match self.holder {
             // Only a reader's commit has an epoch. Generations may mislead, since a group that was lost counts from 1 again.

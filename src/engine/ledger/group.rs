@@ -43,6 +43,8 @@ pub struct Group {
 pub struct RunsSeen {
     /// When the first began that was told an offset.
     first_told_at: Option<Time>,
+    /// Its readers put leader epochs into their commits, as tools do not.
+    pub commits_epochs: bool,
     sidecars: Vec<Weak<Sidecar>>,
 }
 
@@ -66,6 +68,7 @@ impl RunsSeen {
     /// Of an account that has just changed.
     pub(super) fn note(&mut self, runs: &[Run]) {
         for run in runs {
+            self.commits_epochs |= run.is_reader() && run.commit.as_ref().is_some_and(|commit| commit.epoch >= 0);
             if run.was_told_an_offset() {
                 self.first_told_at = Some(self.first_told_at.map_or(run.began_at, |at| at.min(run.began_at)));
             }

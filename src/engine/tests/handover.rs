@@ -127,3 +127,40 @@ fn a_member_that_keeps_fetching_a_lost_partition_begins_no_run() {
         assert_eq!((position.runs.len(), position.runs[0].generations, position.assigned), (1, (1, 1), false));
     }
 }
+
+#[test]
+fn a_tools_reset_shows_where_the_reader_before_committed_only_elsewhere() {
+    for (leader_epoch, expected) in [(Some(0), vec![(Kind::CommitAhead, Severity::Warning)]), (None, vec![])] {
+        let mut world = World::with_log(0..1000);
+        let arrive = |world: &mut World, epoch: i32, stored: i64| {
+            let app = world.app("billing");
+            let other = App { topic: TopicRef::Name("refunds".into()), ..app.clone() };
+            let (group, member, assigned) = (app.group.clone(), app.member(), Some(vec![app.row(()), other.row(())]));
+            let membership = Membership { group, member, assigned, generation: Some(epoch), ..Membership::default() };
+            world.observe(&app.coordinator, Observation::Membership(membership));
+            world.tell_offset(&app, Some(stored));
+            (app, other)
+        };
+        let (mut first, mut other) = arrive(&mut world, 5, 0);
+        world.fetch(&mut first, 0, 100);
+        world.tell_offset(&other, Some(0));
+        world.fetch(&mut other, 0, 100);
+        let committed = crate::model::Committed { leader_epoch, ..100.into() };
+        let attempts = vec![other.row(Attempt { committed, answer: Some(ErrorCode(0)) })];
+        let (group, member, requested_at) = (other.group.clone(), Some(other.member()), world.now);
+        let (transaction, generation, retention) = Default::default();
+        let commit = Commit { group, member, transaction, generation, retention, requested_at, attempts };
+        world.observe(&other.coordinator, Observation::Commit(commit));
+        world.leave(&first);
+        world.wait(5);
+
+        // Where readers commit no epochs, one that was not watched may have got this far.
+        let (mut second, _) = arrive(&mut world, 7, 900);
+        world.fetch(&mut second, 900, 1000);
+        world.wait(5);
+        assert_eq!(Vec::from_iter(world.kinds().into_iter().filter(|it| it.1 > Severity::Info)), expected);
+        if !expected.is_empty() {
+            assert_eq!(world.of_kind(Kind::CommitAhead).damage, damage([0..0, 0..900, 0..0, 0..0]));
+        }
+    }
+}
