@@ -128,11 +128,11 @@ fn memory_does_not_depend_on_the_size_of_the_range() {
     kafka.admin(&format!("produce {source} 0 {records} 4096 1000000"));
     let mut held = Held::new(kafka, &kafka.bootstrap(), source);
     let running = held.start("");
-    let peak = running.peak_memory_bytes();
+    let peak = running.peak_heap_bytes();
     held.release();
     Outcome::awaiting(running).expect(0, &[&format!("Delivered {} records", records + 100)]);
     println!("{megabytes} MiB took {:.1} MB", peak as f64 / 1e6);
-    assert!(peak < 50_000_000, "{peak} bytes");
+    assert!(peak < 10_000_000, "{peak} bytes");
     for topic in [&held.source, &held.target] {
         kafka.admin(&format!("delete-topic {topic}"));
     }

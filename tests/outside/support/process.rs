@@ -167,6 +167,12 @@ impl Process {
         self.status().rssanon.unwrap() * 1024
     }
 
+    /// The peak, without the pages of its program, whose number depends on the kernel's page cache. Linux only.
+    pub fn peak_heap_bytes(&self) -> u64 {
+        let status = self.status();
+        (status.vmhwm.unwrap() - status.rssfile.unwrap()) * 1024
+    }
+
     fn status(&self) -> procfs::process::Status {
         procfs::process::Process::new(self.pid() as i32).and_then(|process| process.status()).unwrap()
     }
