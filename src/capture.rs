@@ -14,6 +14,7 @@ mod file;
 mod gaps;
 pub mod packet;
 mod reader;
+mod starts;
 pub mod tcp;
 #[cfg(test)]
 pub mod tests;

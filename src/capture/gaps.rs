@@ -9,10 +9,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use super::reader::Note;
+use super::starts::Starts;
 use super::{Cluster, Found};
 use crate::conversation::Observation;
 use crate::engine::{Input, Source};
-use crate::model::{Name, Reason, Row, TopicRef};
+use crate::model::{Holder, Name, Reason, Row, TopicRef};
 
 const MAX_PARTITIONS: usize = 100_000;
 const MAX_BROKERS: usize = 10_000;
@@ -29,9 +30,6 @@ pub struct Gaps {
     alone: HashSet<Name>,
     starts: Starts,
 }
-
-/// Where clients have been told to start: each is a host, a partition's index and an offset.
-type Starts = HashSet<(IpAddr, i32, i64)>;
 
 #[derive(Default)]
 struct Host {
@@ -107,6 +105,7 @@ impl Gaps {
         }
         connection.is_in_gap = false;
         let is_partial = is_partial(&host.only_broker, &self.alone, &self.cluster);
+        let holder = Holder::of(source.client_ip, own_id.as_ref());
         let (mut is_commit, mut is_coordinator_gone) = (false, false);
         match &observation {
             Observation::FetchRequested { wanted, .. } => {
@@ -114,7 +113,7 @@ impl Gaps {
                 let has_stale = !connection.stale.is_empty();
                 for row in wanted.iter().filter(|row| !row.data.continues || has_stale) {
                     let was_stale = connection.stale.remove(&row.key());
-                    let is_start = self.starts.contains(&(source.client_ip, row.partition, row.data.offset));
+                    let is_start = self.starts.note_fetch(holder, row.partition, row.data.offset);
                     has_jumped |= !row.data.continues;
                     may_be_anywhere |= !row.data.continues && (was_stale || (is_partial && !is_start));
                     let has_room = connection.fetched.len() + connection.stale.len() < MAX_PARTITIONS;
@@ -125,10 +124,10 @@ impl Gaps {
             }
             Observation::OffsetsFetched(stored) if is_partial => {
                 let told = stored.offsets.iter().filter_map(|row| Some((row.partition, row.data.as_ref()?.offset)));
-                add_starts(&mut self.starts, source.client_ip, told);
+                told.for_each(|(partition, offset)| self.starts.note_stored(holder, partition, offset));
             }
             Observation::OffsetsListed(rows) if is_partial => {
-                add_starts(&mut self.starts, source.client_ip, rows.iter().map(|row| (row.partition, row.data.offset)));
+                rows.iter().for_each(|row| self.starts.note_listed(holder, row.partition, row.data));
             }
             Observation::Commit(commit) => {
                 commit
@@ -197,13 +196,6 @@ impl Gaps {
 /// Whether a client may be talking to other brokers, out of the capture's sight.
 fn is_partial(only_broker: &Option<Name>, alone: &HashSet<Name>, cluster: &Cluster) -> bool {
     only_broker.as_ref().is_some_and(|only| !alone.contains(only) && !cluster.has_one_broker)
-}
-
-fn add_starts(starts: &mut Starts, host: IpAddr, told: impl Iterator<Item = (i32, i64)>) {
-    if starts.len() >= MAX_PARTITIONS {
-        starts.clear();
-    }
-    starts.extend(told.map(|(partition, offset)| (host, partition, offset)));
 }
 
 /// Only an id that the capture uses is named. The cluster's others may belong to topics that were created later.

@@ -12,6 +12,7 @@ use script::{Packet, Script, pcap, pcap_of, pcapng};
 use super::*;
 use crate::conversation::Observation;
 use crate::engine::{Engine, Event, Settings};
+use crate::wire::list_offsets::{EARLIEST, LATEST};
 use crate::wire::tests::encode;
 
 const SEEK: &str = "100 consumed 300 skipped 700 consumed 900";
@@ -311,6 +312,27 @@ fn on_one_broker_of_several_a_reader_may_have_gone_on_at_another() {
         *packet = with_addresses(packet, |it| if it.port() == 9092 { ([10, 0, 0, 2], 9092).into() } else { it });
     }
     assert_shows(&pcap(&packets), SEEK, &[]);
+}
+
+#[test]
+fn on_one_broker_a_listed_offset_is_a_start_only_for_a_reader_that_had_to_reset() {
+    let outcome = |asker, timestamp| {
+        let mut script = Script::new();
+        let [mut coordinator, mut leader, mut asking] = [40_001, 40_002, 40_003].map(|port| script.connect(port));
+        asking.client_id = asker;
+        script.log_start = if timestamp == EARLIEST { 300 } else { 0 };
+        script.heartbeat(&mut coordinator);
+        script.tell(&mut coordinator, 1, 100);
+        script.list(&mut asking, timestamp, 300);
+        script.fetch(&mut leader, 300);
+        script.commit(&mut coordinator, &[(0, 400)]);
+        let Outcome { kinds, mut ranges, .. } = read(&pcap(&script.packets));
+        (Vec::from_iter(kinds), ranges.remove(&0).unwrap())
+    };
+    for asker in ["lag-tool", "app"] {
+        assert_eq!(outcome(asker, LATEST), (vec![], "100 unwatched 300 consumed 400".into()), "{asker}");
+    }
+    assert_eq!(outcome("app", EARLIEST), (vec!["offset_out_of_range"], "100 deleted 300 consumed 400".into()));
 }
 
 /// It reads three partitions in a session, now and then leaves one out as Java does, and commits what it has.

@@ -245,7 +245,9 @@ impl Attributor {
             let (client, broker) = ((source.client_ip, client_id), source.broker.clone());
             let known = self.clients.entry(client.clone()).or_insert_with(|| Client { since, ..Client::default() });
             known.connections.push(source.connection);
-            let (library, streams, groups, tool_runs, has_transactions, gap, closed) = Default::default();
+            let (library, streams, groups, tool_runs, has_transactions, closed) = Default::default();
+            // A gap may have come before it was known whose the connection is.
+            let gap = self.with_gaps.contains(&source.connection).then_some(Sight::LacksAnything);
             let (bootstrap, holder) = (source.bootstrap.clone(), Holder::of(client.0, client.1.as_ref()));
             Connection {
                 client,

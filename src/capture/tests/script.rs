@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use etherparse::{PacketBuilder, TcpOptionElement};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -40,26 +42,29 @@ pub struct Packet {
 pub struct Script {
     pub packets: Vec<Packet>,
     pub now: u64,
+    pub log_start: i64,
 }
 
 pub struct Connection {
     /// The client's, then the broker's.
     ends: [SocketAddr; 2],
     next: [u32; 2],
+    pub client_id: &'static str,
+    member: &'static str,
     pub calls: i32,
     pub epoch: i32,
 }
 
 impl Script {
     pub fn new() -> Self {
-        Self { packets: Vec::new(), now: START }
+        Self { packets: Vec::new(), now: START, log_start: 0 }
     }
 
     pub fn connect(&mut self, port: u16) -> Connection {
         // Some wrap around within their first reply.
         let first = [self.now as u32 ^ u32::from(port) << 24, u32::MAX - 3_000 - self.packets.len() as u32];
         let ends = [([10, 0, 0, 7], port).into(), ([10, 0, 0, 1], 9092).into()];
-        let mut connection = Connection { ends, next: first, calls: 0, epoch: 0 };
+        let mut connection = Connection { ends, next: first, client_id: "app", member: "", calls: 0, epoch: 0 };
         [(0, 'S'), (1, 'S'), (0, '.')]
             .into_iter()
             .for_each(|(side, flag)| self.packet(&mut connection, side, flag, &[]));
@@ -86,7 +91,7 @@ impl Script {
         reply: &R::Response,
     ) {
         connection.calls += 1;
-        self.send(connection, 0, &encode::request(R::KEY, version, connection.calls, "app", request));
+        self.send(connection, 0, &encode::request(R::KEY, version, connection.calls, connection.client_id, request));
         self.send(connection, 1, &encode::reply(version, connection.calls, reply));
     }
 
@@ -94,6 +99,13 @@ impl Script {
         let broker = |id| MetadataResponseBroker::default().with_host(text(&format!("kafka-{id}"))).with_port(9092);
         let reply = MetadataResponse::default().with_cluster_id(Some(text("cluster")));
         self.call(connection, 9, &MetadataRequest::default(), &reply.with_brokers((0..brokers).map(broker).collect()));
+    }
+
+    /// The connection's commits are a member's from now on.
+    pub fn heartbeat(&mut self, connection: &mut Connection) {
+        connection.member = "member";
+        let request = HeartbeatRequest::default().with_group_id(text("billing")).with_generation_id(1);
+        self.call(connection, 4, &request.with_member_id(text(connection.member)), &HeartbeatResponse::default());
     }
 
     /// The coordinator has `offset` on the first so many `partitions`.
@@ -109,6 +121,16 @@ impl Script {
         self.call(connection, 7, &request, &OffsetFetchResponse::default().with_topics(vec![told]));
     }
 
+    /// The log of partition 0 has `offset` for this `timestamp`.
+    pub fn list(&mut self, connection: &mut Connection, timestamp: i64, offset: i64) {
+        let asked = vec![ListOffsetsPartition::default().with_timestamp(timestamp)];
+        let found = vec![ListOffsetsPartitionResponse::default().with_offset(offset)];
+        let asked = vec![ListOffsetsTopic::default().with_name(text(TOPIC)).with_partitions(asked)];
+        let found = vec![ListOffsetsTopicResponse::default().with_name(text(TOPIC)).with_partitions(found)];
+        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(asked);
+        self.call(connection, 6, &request, &ListOffsetsResponse::default().with_topics(found));
+    }
+
     /// One round of a session. `listed` and `served` have a partition and an offset, and a batch is served from there.
     pub fn session(
         &mut self,
@@ -120,7 +142,7 @@ impl Script {
         let wanted =
             |&(index, offset): &(i32, i64)| FetchPartition::default().with_partition(index).with_fetch_offset(offset);
         let answer = |&(index, offset): &(i32, i64)| {
-            let data = PartitionData::default().with_partition_index(index).with_log_start_offset(0);
+            let data = PartitionData::default().with_partition_index(index).with_log_start_offset(self.log_start);
             let records = encode::batch(offset, offset + 100, 0, -1, BATCH_BYTES);
             data.with_high_watermark(i32::MAX.into()).with_records(Some(records.into()))
         };
@@ -157,6 +179,8 @@ impl Script {
             .with_name(text(TOPIC))
             .with_partitions(offsets.iter().map(answer).collect());
         let request = OffsetCommitRequest::default().with_group_id(text("billing")).with_topics(vec![asked]);
+        let generation = if connection.member.is_empty() { -1 } else { 1 };
+        let request = request.with_member_id(text(connection.member)).with_generation_id_or_member_epoch(generation);
         self.call(connection, 8, &request, &OffsetCommitResponse::default().with_topics(vec![answers]));
     }
 
