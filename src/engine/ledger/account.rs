@@ -289,9 +289,11 @@ impl Account {
         // A partition has one member at a time, whether or not the pod of the one before has said goodbye.
         let mut next = None;
         for run in self.runs.iter_mut().rev().filter(|run| run.member != 0 && run.is_reader()) {
-            let end =
-                next.replace(run.began_at).map(|at: Time| End { at: at.max(run.acted_at()), how: Ending::CutOff });
-            run.end = run.end.take().or(end.map(Box::new));
+            let Some((at, told)) = next.replace((run.began_at, run.told().map(|told| told.offset))) else { continue };
+            // The next was told of this commit, so it came earlier, however late the word of it is.
+            run.commit.iter_mut().filter(|it| Some(it.offset) == told).for_each(|it| it.at = it.at.min(at));
+            let end = End { at: at.max(run.acted_at()), how: Ending::CutOff };
+            run.end.get_or_insert_with(|| Box::new(end));
         }
     }
 

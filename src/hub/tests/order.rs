@@ -104,6 +104,18 @@ fn a_commit_from_just_before_the_hubs_start_comes_after_a_past_without_times() {
 }
 
 #[test]
+fn a_commit_that_the_next_member_started_from_comes_before_that_members_first() {
+    let (mut fleet, mut a, mut b) = (Fleet::new(), Pod::new(1, 9), Pod::new(2, -7));
+    fleet.wait_until(60_000);
+    fleet.read(0, a.start(0, 3, Some(100), 0), None);
+    fleet.read(10_000, b.start(10_000, 4, Some(600), 0), None);
+    fleet.read(10_100, a.commit_and_let_go(9_900, 600), None);
+    fleet.write(60_200, b.commit(59_900, 800));
+    fleet.wait_until(70_000);
+    assert_eq!(fleet.position.unwrap().committed_offset, Some(800));
+}
+
+#[test]
 fn a_late_record_from_before_a_loss_does_not_bring_the_lost_offset_back() {
     let (mut fleet, mut a, mut b, mut c) = (Fleet::new(), Pod::new(1, 5), Pod::new(2, -5), Pod::new(3, 0));
     fleet.write_at_once(a.start(0, 7, Some(500), 0));
