@@ -171,11 +171,7 @@ fn take(clusters: &mut Clusters, input: Input, context: &mut Context) -> Option<
             // An address may since have been given to another cluster.
             let known = clusters.behind(&answers.path)?.id.clone();
             let id = Some(answers.cluster_id.clone()).filter(|id| known.is_none() || *id == known)?;
-            clusters.reached_by(&answers.path, id.as_ref(), context)?.answered(
-                *answers,
-                ledger::Source::Probe,
-                context,
-            );
+            clusters.reached_by(&answers.path, id.as_ref(), context)?.probed(*answers, context);
         }
         Input::Polled(answers) => {
             let [ends, commits] = *answers;

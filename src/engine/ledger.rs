@@ -47,8 +47,10 @@ pub use topics::{Current, Learned, Topics, tag_of};
 
 use crate::model::{Name, Row, Time, TopicRef, beyond_usual, bytes_of};
 
-/// How soon positions show the bounds that another reader's fetches have brought.
+/// How soon positions show the bounds that another reader's fetches have brought. It takes as long again for every so
+/// many readers, since each of them brings bounds, and each must be shown them.
 const SHARE_BOUNDS_AFTER: Duration = Duration::from_secs(1);
+const MANY_READERS: usize = 32;
 /// How soon a position shows a fetch that has changed nothing but its times.
 const SHOW_IDLE_FETCHES_AFTER: Duration = Duration::from_secs(10);
 /// With more open than this, accounts are packed. Tests pack them all the time.
@@ -166,8 +168,8 @@ impl Ledger {
         readers.map(|reader| Key { reader: reader.clone(), partition: partition.clone() }).collect()
     }
 
-    pub fn keys_where(&self, partition: &Partition, is_match: impl Fn(&Slot) -> bool) -> Vec<Key> {
-        self.keys_on(partition).into_iter().filter(|key| self.slot(key).is_some_and(&is_match)).collect()
+    pub fn keys_where(&self, keys: &[Key], is_match: impl Fn(&Slot) -> bool) -> Vec<Key> {
+        keys.iter().filter(|key| self.slot(key).is_some_and(&is_match)).cloned().collect()
     }
 
     /// Those that have readers.
@@ -238,15 +240,21 @@ impl Ledger {
 
     /// Changes a log that somebody reads.
     pub fn change_log(&mut self, partition: &Partition, now: Time, change: impl FnOnce(&mut Log)) {
+        self.change_log_for(&self.keys_on(partition), partition, now, change);
+    }
+
+    /// The same, where only some of its readers must hear of that at once.
+    pub fn change_log_for(&mut self, keys: &[Key], partition: &Partition, now: Time, change: impl FnOnce(&mut Log)) {
         let Some(log) = self.logs.get_mut(partition) else { return };
-        let start = log.start.map(|start| start.offset);
+        let (start, is_for_all) = (log.start.map(|start| start.offset), log.readers.len() <= keys.len());
         change(log);
-        self.share_log(partition, start, true, now);
+        self.share_log(partition, start, is_for_all, now);
+        keys.iter().filter(|_| !is_for_all).for_each(|key| self.touch(key));
     }
 
     /// ListOffsets gave the log's `end`.
-    pub fn note_log_end(&mut self, partition: &Partition, end: i64, at: Time) {
-        for key in self.keys_where(partition, |slot| slot.stored() > Some(end)) {
+    pub fn note_log_end(&mut self, keys: &[Key], end: i64, at: Time) {
+        for key in self.keys_where(keys, |slot| slot.stored() > Some(end)) {
             self.account_mut(&key).into_iter().for_each(|account| account.note_log_end(end, at));
         }
     }
@@ -326,7 +334,8 @@ impl Ledger {
         let Some(log) = self.logs.get_mut(partition) else { return };
         let step =
             log.steps.last().copied().filter(|step| Some(step.from) == earlier_start && log.starts_after(step.from));
-        if !is_due && step.is_none() && log.outdated_since.is_none_or(|since| now.since(since) < SHARE_BOUNDS_AFTER) {
+        let pause = SHARE_BOUNDS_AFTER * (1 + log.readers.len() / MANY_READERS) as u32;
+        if !is_due && step.is_none() && log.outdated_since.is_none_or(|since| now.since(since) < pause) {
             return;
         }
         log.outdated_since = None;

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::conversation::{Listed, ListedAs};
 use crate::coverage::Coverage;
 use crate::engine::{Answers, Incident, Kind, Position, Severity};
 use crate::journal::Delivery;
@@ -150,4 +151,27 @@ fn what_polling_finds_during_the_catch_up_is_judged_afterwards() {
 
     let found = Vec::from_iter(outputs.views.incidents().iter().map(|incident| (incident.kind, incident.offset)));
     assert_eq!(found, [(Kind::OffsetLost, Some(100))]);
+}
+
+#[test]
+fn a_poll_shows_its_own_groups_lag_without_going_through_all_who_share_the_partition() {
+    let mut hub = Hub::new(&settings());
+    let mut poll = |millis: i64, group: i64, end: i64| {
+        let row = Row { topic: TopicRef::Name("orders".into()), partition: 0, data: () };
+        let commits = vec![(format!("group-{group}").into(), vec![row.with(Some(100.into()))])];
+        let bounds = vec![row.with(Listed { what: ListedAs::HighWatermark, offset: end })];
+        let (cluster_id, requested_at) = (Some("cluster".into()), at(millis).into());
+        let answers = Answers { cluster_id, requested_at, commits, bounds, ..Answers::default() };
+        hub.advance_to(at(millis));
+        hub.step(Input::Polled(Box::new([Answers::default(), answers])));
+        hub.tick();
+        let lag = |event| if let Event::Position(_, Some(position)) = event { position.lag } else { None };
+        Vec::from_iter(hub.events.drain(..).filter_map(lag))
+    };
+    (0..200).for_each(|group| _ = poll(0, group, 1000));
+    for group in 0..20 {
+        assert_eq!(poll(30_000 + group * 200, group, 1001 + group), [901 + group]);
+    }
+    // In time, the others hear of the new end too.
+    assert_eq!(poll(40_000, 20, 2000), [1900; 200]);
 }

@@ -144,7 +144,7 @@ impl Attributor {
                 log.leader = Some(broker.clone());
             });
             if what == ListedAs::HighWatermark {
-                out.ledger.note_log_end(&partition, offset, now);
+                out.ledger.note_log_end(&out.ledger.keys_on(&partition), offset, now);
             }
             // Otherwise it is a tool, or a reader with no group, whose start proves nothing.
             let is_starting = self.clients.get(&client).is_some_and(|client| client.starts.contains_key(&partition));

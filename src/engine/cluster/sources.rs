@@ -1,5 +1,6 @@
 //! The facts that do not come from traffic: the probe's and polling's answers, the journal and the state folder.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,8 +9,8 @@ use crate::conversation::{Listed, ListedAs};
 use crate::engine::detect::AT_ONCE;
 use crate::engine::inquiry::{Answers, Assigned};
 use crate::engine::ledger::{
-    Attribution, Commit, End, Ending, Entry, Fetches, Key, Members, Partition, Reader, Recalled, Report, Run, Sidecar,
-    Sight, Slot, Source, Stage, Status, Who,
+    Attribution, Commit, End, Ending, Entry, Fetches, Key, Log, Members, Partition, Reader, Recalled, Report, Run,
+    Sidecar, Sight, Slot, Source, Stage, Status, Who,
 };
 use crate::engine::position::{Advance, Position};
 use crate::model::{Committed, Holder, Name, Row, Time, Topic, TopicRef};
@@ -17,27 +18,34 @@ use crate::model::{Committed, Holder, Name, Row, Time, Topic, TopicRef};
 /// So many groups do not lose their offsets together by anybody's wish.
 const MANY_GROUPS: usize = 3;
 
+/// The accounts that a poll has asked about. Each group's poll brings the ends of its logs anew, so they need not be
+/// compared with every other group's commit as well. On a partition that is not here, they concern all readers.
+type Asked = HashMap<Partition, Vec<Key>>;
+
 impl Cluster {
     pub fn polled(&mut self, ends: Answers, commits: Answers, context: &mut Context) {
         // A group that is new has no log yet to note the ends in.
         self.learn_topics(&ends.topics, ends.requested_at.min(context.now), context);
-        for (name, rows) in &commits.commits {
-            for partition in Vec::from_iter(
-                rows.iter().filter(|row| row.data.is_some()).filter_map(|row| self.ledger.partition(row)),
-            ) {
-                self.ledger.enter(&Key::of(name, &partition), &Who::default(), context.now, |_| ());
-            }
-        }
+        let stored = commits.commits.iter().flat_map(|(name, rows)| rows.iter().map(move |row| (name, row)));
         let shared = commits.shares.iter().flat_map(|it| it.offsets.iter().map(|row| (&it.group, row)));
-        for (name, row) in shared.filter(|(_, row)| row.data.is_some()) {
-            let key = self.ledger.partition(row).map(|partition| Key::of(name, &partition));
-            key.into_iter().for_each(|key| self.ledger.enter(&key, &Who::default(), context.now, |_| ()));
+        let stored = stored.map(|(name, row)| (name, row.with(row.data.is_some())));
+        let mut asked = Asked::new();
+        for (name, row) in stored.chain(shared.map(|(name, row)| (name, row.with(row.data.is_some())))) {
+            let Some(key) = self.ledger.partition(&row).map(|partition| Key::of(name, &partition)) else { continue };
+            if row.data {
+                self.ledger.enter(&key, &Who::default(), context.now, |_| ());
+            }
+            asked.entry(key.partition.clone()).or_default().push(key);
         }
-        [ends, commits].into_iter().for_each(|answers| self.answered(answers, Source::Poll, context));
+        [ends, commits].into_iter().for_each(|answers| self.answered(answers, Source::Poll, &asked, context));
+    }
+
+    pub fn probed(&mut self, answers: Answers, context: &mut Context) {
+        self.answered(answers, Source::Probe, &Asked::new(), context);
     }
 
     /// The commits were asked for before the bounds.
-    pub fn answered(&mut self, mut answers: Answers, source: Source, context: &mut Context) {
+    fn answered(&mut self, mut answers: Answers, source: Source, asked: &Asked, context: &mut Context) {
         let (at, now) = (answers.requested_at, context.now);
         // A client may have seen a topic created anew while these answers were on their way.
         if answers.topics.iter().any(|topic| self.ledger.topics.resolve(&TopicRef::Id(topic.id)).is_none()) {
@@ -91,12 +99,14 @@ impl Cluster {
         }
         for rows in answers.bounds.chunk_by(|a, b| (&a.topic, a.partition) == (&b.topic, b.partition)) {
             let Some(partition) = self.ledger.partition(&rows[0]) else { continue };
-            self.ledger.change_log(&partition, now, |log| rows.iter().for_each(|row| log.listed(row.data, at)));
+            let keys = asked.get(&partition).cloned().unwrap_or_else(|| self.ledger.keys_on(&partition));
+            let change = |log: &mut Log| rows.iter().for_each(|row| log.listed(row.data, at));
+            self.ledger.change_log_for(&keys, &partition, now, change);
             let listed = |what| rows.iter().find(|row| row.data.what == what).map(|row| row.data.offset);
-            listed(ListedAs::HighWatermark).into_iter().for_each(|end| self.ledger.note_log_end(&partition, end, at));
+            listed(ListedAs::HighWatermark).into_iter().for_each(|end| self.ledger.note_log_end(&keys, end, at));
             let Some(start) = listed(ListedAs::LogStart) else { continue };
             let is_concerned = |slot: &Slot| slot.is_shared() || slot.stored().is_some_and(|stored| stored < start);
-            for key in self.ledger.keys_where(&partition, is_concerned) {
+            for key in self.ledger.keys_where(&keys, is_concerned) {
                 let Some(account) = self.ledger.account_mut(&key) else { continue };
                 account.shares.iter_mut().for_each(|shares| shares.note_log_start(start, at));
                 // Only a commit that is still there afterwards proves that the log start has passed it.
