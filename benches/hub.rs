@@ -7,7 +7,7 @@
 mod support;
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -167,11 +167,7 @@ fn assert_nothing_was_dropped(hub: &Offsetwatch) {
 
 /// Starts a hub on one core, and returns once it has read the journal.
 fn catch_up(arguments: &str) -> Offsetwatch {
-    let (started, mut on_one_core) = (Instant::now(), Command::new("sh"));
-    on_one_core
-        .args(["-c", r#"exec taskset -c 0 "$0" "$@" >/dev/null"#])
-        .arg(support::offsetwatch::command().get_program());
-    let hub = Offsetwatch::hub_with(on_one_core, arguments);
+    let (started, hub) = (Instant::now(), Offsetwatch::hub_on_one_core(arguments));
     while hub.coverage()["journal"]["state"] != "current" {
         assert!(started.elapsed() < INTERVAL * PAST_ROUNDS, "it does not catch up");
         std::thread::sleep(Duration::from_millis(200));

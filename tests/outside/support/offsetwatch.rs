@@ -83,6 +83,14 @@ impl Offsetwatch {
         Self::hub_with(command(), arguments)
     }
 
+    /// Its stdout is thrown away.
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub fn hub_on_one_core(arguments: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"exec taskset -c 0 "$0" "$@" >/dev/null"#]).arg(command().get_program());
+        Self::hub_with(shell, arguments)
+    }
+
     pub fn hub_with(command: Command, arguments: &str) -> Self {
         Self::launch(command, "hub", "", arguments)
     }
